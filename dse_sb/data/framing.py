@@ -1,0 +1,52 @@
+"""Framing, overlap-add and the short-time Fourier transform, in a form that exports to ONNX."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def split_frames(waveform: Tensor, frame_samples: int, hop_samples: int) -> Tensor:
+    """`[batch, (n - 1) * hop_samples + frame_samples]` -> `[batch, n, frame_samples]`, without padding."""
+    return waveform.unfold(-1, frame_samples, hop_samples)
+
+
+def overlap_add(frames: Tensor, hop_samples: int) -> Tensor:
+    """`[batch, n, frame_samples]` -> `[batch, (n - 1) * hop_samples + frame_samples]`."""
+    frame_samples = frames.shape[-1]
+    part_count = math.ceil(frame_samples / hop_samples)
+    excess_samples = part_count * hop_samples - frame_samples
+    parts = (F.pad(frames, (0, excess_samples)) if excess_samples else frames).split(hop_samples, -1)
+    shifted = [F.pad(part, (0, 0, index, part_count - 1 - index)) for index, part in enumerate(parts)]
+    waveform = sum(shifted[1:], shifted[0]).flatten(1)
+    return waveform[:, :-excess_samples] if excess_samples else waveform
+
+
+class ShortTimeFourierTransform(nn.Module):
+    """An unpadded STFT and its inverse, on real tensors whose last axis is (real, imaginary).
+
+    The inverse is exact wherever a sample is covered by every frame that could overlap it, that is, everywhere but
+    the first and last `len(window) - hop_samples` samples.
+    """
+
+    window: Tensor
+    synthesis_window: Tensor
+
+    def __init__(self, window: Tensor, hop_samples: int) -> None:
+        super().__init__()
+        self.frame_samples, self.hop_samples = len(window), hop_samples
+        phase = torch.arange(len(window)) % hop_samples
+        overlap_power = torch.zeros(hop_samples).index_add(0, phase, window.square())
+        self.register_buffer("window", window, persistent=False)
+        self.register_buffer("synthesis_window", window / overlap_power[phase].clamp(min=1e-10), persistent=False)
+
+    def compute_spectrum(self, waveform: Tensor) -> Tensor:
+        """`[batch, samples]` -> `[batch, frames, bins, 2]`."""
+        frames = split_frames(waveform, self.frame_samples, self.hop_samples) * self.window
+        return torch.view_as_real(torch.fft.rfft(frames))
+
+    def invert_spectrum(self, spectrum: Tensor) -> Tensor:
+        """`[batch, frames, bins, 2]` -> `[batch, samples]`."""
+        frames = torch.fft.irfft(torch.view_as_complex(spectrum.contiguous()), self.frame_samples)
+        return overlap_add(frames * self.synthesis_window, self.hop_samples)

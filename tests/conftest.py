@@ -1,0 +1,12 @@
+import sys
+
+import speechbrain
+from hypothesis import settings
+
+# Hypothesis reads __file__ of every module, which makes SpeechBrain's lazy redirects raise ImportError.
+for name, module in list(sys.modules.items()):
+    if isinstance(module, speechbrain.utils.importutils.DeprecatedModuleRedirect):
+        del sys.modules[name]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
