@@ -33,10 +33,14 @@ class ComplexSpectrumExtractor(nn.Module):
         spectrum = self.stft.compute_spectrum(waveform).transpose(2, 3)
         return F.pad(spectrum, (0, self.bin_count - spectrum.shape[-1]))
 
+    def invert_features(self, features: Tensor) -> Tensor:
+        """Invert `extract_features`, with zeros in any bin above `bin_count`."""
+        return self.stft.invert_spectrum(F.pad(features, (0, self.block_samples + 1 - self.bin_count)).mT)
+
     def synthesize_waveform(self, features: Tensor, waveform: Tensor) -> Tensor:
         """Invert `extract_features`. `waveform` is the noisy input, which supplies the bins above `bin_count`."""
         if self.block_samples <= self.bin_count:
-            return self.stft.invert_spectrum(F.pad(features, (0, self.block_samples + 1 - self.bin_count)).mT)
+            return self.invert_features(features)
         noisy = self.stft.compute_spectrum(waveform).mT
         band = slice(self.bin_count * 3 // 4, self.bin_count * 15 // 16)
         enhanced_power, noisy_power = (x[..., band].square().sum((2, 3), keepdim=True) for x in (features, noisy))
