@@ -23,6 +23,12 @@ def overlap_add(frames: Tensor, hop_samples: int) -> Tensor:
     return waveform[:, :-excess_samples] if excess_samples else waveform
 
 
+def sum_overlaps(weights: Tensor, hop_samples: int) -> Tensor:
+    """Return, for each index of a frame, the sum of the `weights` that an endless overlap-add puts there."""
+    phase = torch.arange(len(weights)) % hop_samples
+    return weights.new_zeros(hop_samples).index_add(0, phase, weights)[phase]
+
+
 class ShortTimeFourierTransform(nn.Module):
     """An unpadded STFT and its inverse, on real tensors whose last axis is (real, imaginary).
 
@@ -36,10 +42,9 @@ class ShortTimeFourierTransform(nn.Module):
     def __init__(self, window: Tensor, hop_samples: int) -> None:
         super().__init__()
         self.frame_samples, self.hop_samples = len(window), hop_samples
-        phase = torch.arange(len(window)) % hop_samples
-        overlap_power = torch.zeros(hop_samples).index_add(0, phase, window.square())
+        overlap_power = sum_overlaps(window.square(), hop_samples)
         self.register_buffer("window", window, persistent=False)
-        self.register_buffer("synthesis_window", window / overlap_power[phase].clamp(min=1e-10), persistent=False)
+        self.register_buffer("synthesis_window", window / overlap_power.clamp(min=1e-10), persistent=False)
 
     def compute_spectrum(self, waveform: Tensor) -> Tensor:
         """`[batch, samples]` -> `[batch, frames, bins, 2]`."""

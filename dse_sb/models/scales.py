@@ -1,0 +1,30 @@
+"""Conversion between an extractor's spectral features and natural-log power, in which the dense models work."""
+
+from torch import Tensor
+
+from dse_sb.errors import SettingError
+
+FEATURE_SCALES = ("log_power", "log_magnitude", "power")
+PREDICTIONS = ("attenuation", "regression")
+POWER_FLOOR = 1e-20
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    """Return `value`, or raise `SettingError` if it is not among `choices`."""
+    if value not in choices:
+        raise SettingError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+def convert_to_log_power(features: Tensor, feature_scale: str) -> Tensor:
+    """Convert `features` on one of the `FEATURE_SCALES` to log power."""
+    if feature_scale == "power":
+        return features.clamp(min=POWER_FLOOR).log()
+    return 2 * features if feature_scale == "log_magnitude" else features
+
+
+def convert_from_log_power(log_power: Tensor, feature_scale: str) -> Tensor:
+    """Invert `convert_to_log_power`."""
+    if feature_scale == "power":
+        return log_power.exp()
+    return 0.5 * log_power if feature_scale == "log_magnitude" else log_power
