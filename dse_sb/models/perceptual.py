@@ -28,7 +28,7 @@ def create_band_matrix(positions: Tensor, band_count: int) -> Tensor:
 class DisturbanceLoss(nn.Module):
     """Audible loudness differences in Bark bands, where added sound counts for more than missing sound.
 
-    The unit is about one point of raw PESQ. `frequencies` holds each bin's frequency in Hz.
+    One unit is about 1.4 points of raw PESQ. `frequencies` holds each bin's frequency in Hz.
     """
 
     band_matrix: Tensor

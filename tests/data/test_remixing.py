@@ -1,0 +1,58 @@
+import dataclasses
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dse_sb.data.remixing import Remixer
+
+PROBABILITY_NAMES = [field.name for field in dataclasses.fields(Remixer) if field.name.endswith("_probability")]
+NEUTRAL_SETTINGS = {
+    **dict.fromkeys([*PROBABILITY_NAMES, "speech_equalizer_db", "noise_equalizer_db", "snr_jitter_db"], 0),
+    **dict.fromkeys(["speech_speed_range", "noise_speed_range"], (1, 1)),
+}
+
+
+def remix_tone(seed=0, **settings):
+    torch.manual_seed(seed)
+    clean = 0.1 * torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 16000).expand(16, -1)
+    noisy = clean + 0.02 * torch.randn_like(clean)
+    return (noisy, clean), Remixer(16000, **NEUTRAL_SETTINGS | settings)(noisy, clean)
+
+
+def compute_snr_db(noisy, clean):
+    return 20 * torch.log10(clean.norm(dim=1) / (noisy - clean).norm(dim=1))
+
+
+@given(st.integers(0, 1000))
+def test_snr_is_kept_and_level_is_set(seed):
+    settings = {name: 0.5 for name in PROBABILITY_NAMES if name.split("_")[0] not in ("pause", "clean", "leading")}
+    original, remixed = remix_tone(seed, noise_equalizer_db=7, level_range_dbfs=(-20, -20), **settings)
+    torch.testing.assert_close(compute_snr_db(*remixed), compute_snr_db(*original), atol=0.01, rtol=0)
+    torch.testing.assert_close(remixed[0].square().mean(1), torch.full((16,), 0.01))
+
+
+def test_speed_shifts_the_frequency_of_some_rows():
+    _, (_, clean) = remix_tone(speech_speed_range=(1.25, 1.25))
+    assert set((2 * torch.fft.rfft(clean).abs().argmax(1)).tolist()) == {1000, 1250}
+
+
+def test_clean_rows_equal_their_target():
+    _, (noisy, clean) = remix_tone(clean_probability=1)
+    assert torch.equal(noisy, clean)
+    assert clean.any()
+
+
+def test_band_limit_applies_to_the_noise():
+    _, (noisy, _) = remix_tone(band_limit_probability=1)
+    power = torch.fft.rfft(noisy).abs().square()
+    assert (power[:, 2300:].sum(1) / power.sum(1)).median() < 1e-6
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_silence_stays_finite(batch_size):
+    silence = torch.zeros(batch_size, 4000)
+    noisy, clean = Remixer(16000, **dict.fromkeys(PROBABILITY_NAMES, 0.9))(silence, silence)
+    assert noisy.isfinite().all()
+    assert not clean.any()
