@@ -115,6 +115,11 @@ def compute_power(spectrum: Tensor) -> Tensor:
     return real + imaginary
 
 
+def add_floor(values: Tensor, floor: float) -> Tensor:
+    """Return `values + floor`. The ONNX exporter deletes the addition of a scalar up to 1e-8, but not of a vector."""
+    return values + values.new_full(values.shape[-1:], floor)
+
+
 class LogMelPowerSpectrumExtractor(SpectralExtractor):
     """Patches of `log(mel @ power + 1e-8)` with the Slaney filter bank, each flattened from `[n_mels, frames]`.
 
@@ -165,7 +170,7 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
 
     def convert_power(self, power: Tensor) -> Tensor:
         """`[..., frames, bins]` -> `[..., frames, n_mels]`."""
-        return (power @ self.filter_bank + MEL_FLOOR).log()
+        return add_floor(power @ self.filter_bank, MEL_FLOOR).log()
 
     def group_frames(self, frames: Tensor, hop_frames: int | None = None) -> Tensor:
         """`[batch, frames, n_mels]` -> `[batch, n, n_mels * chunks_per_feature]`."""
@@ -207,7 +212,7 @@ class PowerSpectrumExtractor(SpectralExtractor):
 
     def compute_gains(self, enhanced: Tensor, noisy: Tensor) -> Tensor:
         """Return the square root of the power ratio, at most 1."""
-        return (enhanced / noisy.clamp(min=MAGNITUDE_FLOOR**2)).clamp(MAGNITUDE_FLOOR**2, 1).sqrt()
+        return (enhanced / noisy.clamp(min=MAGNITUDE_FLOOR**2)).clamp(MAGNITUDE_FLOOR**2, 1.0).sqrt()
 
     def magnitude_power_spectrum(self, sample: np.ndarray) -> np.ndarray:
         """Return the power spectrogram of `sample`, `[time]`, as float32 `[bins, frames]`."""
@@ -226,7 +231,7 @@ class LogMagnitudeSpectrumExtractor(SpectralExtractor):
 
     def convert_power(self, power: Tensor) -> Tensor:
         """Return the log-magnitude. The lower bound on `power` keeps the gradient finite on digital silence."""
-        return (power.clamp(min=1e-30).sqrt() + MAGNITUDE_FLOOR).log()
+        return add_floor(power.clamp(min=1e-30).sqrt(), MAGNITUDE_FLOOR).log()
 
     def compute_gains(self, enhanced: Tensor, noisy: Tensor) -> Tensor:
         """Return the magnitude ratio, at most 1."""

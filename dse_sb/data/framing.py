@@ -6,10 +6,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dse_sb.data.matrix_fourier import compute_irfft, compute_rfft
+
 
 def split_frames(waveform: Tensor, frame_samples: int, hop_samples: int) -> Tensor:
     """`[batch, (n - 1) * hop_samples + frame_samples]` -> `[batch, n, frame_samples]`, without padding."""
-    return waveform.unfold(-1, frame_samples, hop_samples)
+    if not torch.compiler.is_exporting():
+        return waveform.unfold(-1, frame_samples, hop_samples)
+    # `unfold` exports as a gather of single samples, which is many times slower than joining whole hops.
+    part_count = math.ceil(frame_samples / hop_samples)
+    excess_samples = part_count * hop_samples - frame_samples
+    hops = (F.pad(waveform, (0, excess_samples)) if excess_samples else waveform).unflatten(1, (-1, hop_samples))
+    frames = torch.cat([hops[:, index : index + 1 - part_count or None] for index in range(part_count)], 2)
+    return frames[..., :frame_samples] if excess_samples else frames
 
 
 def overlap_add(frames: Tensor, hop_samples: int) -> Tensor:
@@ -49,9 +58,12 @@ class ShortTimeFourierTransform(nn.Module):
     def compute_spectrum(self, waveform: Tensor) -> Tensor:
         """`[batch, samples]` -> `[batch, frames, bins, 2]`."""
         frames = split_frames(waveform, self.frame_samples, self.hop_samples) * self.window
-        return torch.view_as_real(torch.fft.rfft(frames))
+        return compute_rfft(frames) if torch.compiler.is_exporting() else torch.view_as_real(torch.fft.rfft(frames))
 
     def invert_spectrum(self, spectrum: Tensor) -> Tensor:
         """`[batch, frames, bins, 2]` -> `[batch, samples]`."""
-        frames = torch.fft.irfft(torch.view_as_complex(spectrum.contiguous()), self.frame_samples)
+        if torch.compiler.is_exporting():
+            frames = compute_irfft(spectrum, self.frame_samples)
+        else:
+            frames = torch.fft.irfft(torch.view_as_complex(spectrum.contiguous()), self.frame_samples)
         return overlap_add(frames * self.synthesis_window, self.hop_samples)

@@ -87,7 +87,7 @@ class DenseAutoencoder(nn.Module):
             hidden = F.relu(layer(hidden))
         output = self.output_layer(hidden).float().reshape_as(log_power)
         if self.prediction == "attenuation":
-            log_power = log_power + 2 * F.logsigmoid(output)
+            log_power = log_power - 2 * F.softplus(-output)
         else:
             log_power = self.mean + self.deviation * output
         enhanced = convert_from_log_power(log_power.flatten(2), self.feature_scale)

@@ -25,7 +25,7 @@ class RunningSpectra(nn.Module):
 
     def forward(self, log_power: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Map `[batch, n, band_count]` to `(minimum, mean, *state)`, the first two of that shape."""
-        weight = (log_power.amax(2, keepdim=True) - SILENCE_LOG_POWER).clamp(1e-9, 1)
+        weight = (log_power.amax(2, keepdim=True) - SILENCE_LOG_POWER).clamp(1e-9, 1.0)
         root = (0.25 * log_power).exp()
         sums = torch.cat([weight / root.square(), weight * root, weight], 2)
         new_state = []
