@@ -1,0 +1,91 @@
+"""Communication between the processes that `torchrun` starts. Each function also works in a single process."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from speechbrain.utils.distributed import (
+    ddp_broadcast,
+    ddp_init_group,
+    get_local_rank,
+    if_main_process,
+    is_distributed_initialized,
+)
+
+from dse_sb.errors import DseError, SettingError
+
+
+def select_device(setting: str) -> str:
+    """Resolve the `device` key to "cpu" or "cuda:N". Under `torchrun`, N is the local rank."""
+    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    index_text, local_rank = setting.partition(":")[2], get_local_rank()
+    if index_text and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise SettingError(f"device is {setting}, but each process needs its own GPU: use cuda or auto")
+    index = int(index_text or local_rank or 0)
+    if index >= torch.cuda.device_count():
+        raise SettingError(f"device: cuda:{index} does not exist; the GPU count is {torch.cuda.device_count()}")
+    return f"cuda:{index}"
+
+
+def select_backend(device: str) -> str:
+    """Return the communication backend for `device`."""
+    return "gloo" if device == "cpu" else "nccl"
+
+
+@contextmanager
+def join_process_group(device: str) -> Iterator[None]:
+    """Join the process group for the duration of the block, if `torchrun` started this process."""
+    ddp_init_group({"distributed_backend": select_backend(device)})
+    yield
+    if is_distributed_initialized():
+        dist.destroy_process_group()
+
+
+def get_rank() -> int:
+    """Return the index of this process."""
+    return dist.get_rank() if is_distributed_initialized() else 0
+
+
+def get_world_size() -> int:
+    """Return the number of processes."""
+    return dist.get_world_size() if is_distributed_initialized() else 1
+
+
+def count_local_cores() -> int:
+    """Return this process's share of the machine's cores."""
+    return max(1, (os.process_cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def call_on_main[Result](function: Callable[[], Result]) -> Result:
+    """Call `function` on rank 0, and return its result or raise its `DseError` or `OSError` on every rank."""
+    result = failure = None
+    if if_main_process():
+        try:
+            result = function()
+        except (DseError, OSError) as error:
+            failure = error
+    result, failure = ddp_broadcast((result, failure))
+    if failure:
+        raise failure
+    return result  # type: ignore[return-value]
+
+
+def gather_objects(value: Any) -> list[Any]:
+    """Return the `value` of each rank, in rank order."""
+    values = [value] * get_world_size()
+    if is_distributed_initialized():
+        dist.all_gather_object(values, value)
+    return values
+
+
+def reduce_maximum(values: list[float], device: str) -> list[float]:
+    """Return the element-wise maximum of `values` over all ranks."""
+    if not is_distributed_initialized():
+        return values
+    tensor = torch.tensor(values, dtype=torch.float64, device=device)
+    dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    return tensor.tolist()

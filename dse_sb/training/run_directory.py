@@ -1,0 +1,79 @@
+"""The output directory of a run: its lock, the record of its settings and its log."""
+
+import importlib.metadata
+import json
+import logging
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dse_sb.errors import SettingError, TrainingError
+from dse_sb.files import write_atomically
+from dse_sb.training.keys import EXECUTION_KEYS
+from dse_sb.training.recipe import Recipe, describe_differences
+
+RECORD_NAME, CHECKPOINT_DIRECTORY_NAME = "run.json", "checkpoints"
+RECORDED_PACKAGES = ("dse-sb", "speechbrain", "torch", "numpy", "soundfile", "soxr", "pesq", "pystoi")
+
+
+@contextmanager
+def open_run_directory(directory: Path, recipe: Recipe, world_size: int) -> Iterator[None]:
+    """Lock `directory`, check that any run in it has the settings of `recipe`, and copy the log to `log.txt`."""
+    directory.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(directory / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise TrainingError(f"output_directory {directory} is in use by another run") from error
+    handler = logging.FileHandler(directory / "log.txt", encoding="utf-8", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    try:
+        check_existing_run(directory, recipe.get_identity(world_size))
+        for path in (directory / CHECKPOINT_DIRECTORY_NAME).glob(".partial-*"):
+            path.unlink()
+        logging.getLogger("dse_sb").addHandler(handler)
+        yield
+    finally:
+        logging.getLogger("dse_sb").removeHandler(handler)
+        handler.close()
+        lock.release()
+
+
+def check_existing_run(directory: Path, identity: dict[str, Any]) -> None:
+    """Raise `SettingError` if `directory` holds results that belong to other settings than `identity`."""
+    path = directory / RECORD_NAME
+    result_names = [name for name in (CHECKPOINT_DIRECTORY_NAME, "model", "test") if (directory / name).exists()]
+    if not path.exists():
+        if result_names:
+            raise SettingError(
+                f"output_directory {directory} contains {result_names[0]}/ but no {RECORD_NAME}, "
+                "so a run would overwrite files that are not its own; choose another directory"
+            )
+        return
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+        recorded = {key: value for key, value in record["settings"].items() if key not in EXECUTION_KEYS}
+        recorded["world_size"] = record["world_size"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise TrainingError(f"{path} is corrupt ({error}); choose another output_directory") from error
+    if differences := describe_differences(recorded, identity):
+        raise SettingError(
+            f"output_directory {directory} holds a run with other settings ({'; '.join(differences)}). "
+            "Restore them to continue that run, or choose another output_directory."
+        )
+
+
+def write_run_record(directory: Path, recipe: Recipe, **facts: Any) -> None:
+    """Write the resolved settings, the library versions and `facts` to `run.json`, and the YAML beside it."""
+    versions = {"python": platform.python_version()}
+    for name in RECORDED_PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    record = {"recipe": str(recipe.path), "settings": recipe.settings, **facts, "versions": versions}
+    for name, text in (("hyperparams.yaml", recipe.text), (RECORD_NAME, json.dumps(record, indent=2))):
+        with write_atomically(directory / name) as temporary_path:
+            temporary_path.write_text(text, encoding="utf-8")
