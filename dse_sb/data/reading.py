@@ -1,0 +1,161 @@
+"""Random access to the audio of manifest rows, at one sample rate and in bounded memory."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dse_sb.audio import read_audio, resample_audio
+from dse_sb.errors import AudioError
+
+BLOCK_SECONDS = 2
+CACHE_BYTES = 512 * 2**20
+RESAMPLING_MARGIN_SECONDS = 0.05
+LEVEL_PROBE_COUNT = 8
+# -100 dBFS: below the quantization noise of 16-bit audio, above the residue that a lossy codec leaves in silence.
+SILENCE_POWER = 1e-10
+ARRAY_CHANNEL_NAME = re.compile(r"ch\d\d\.wav", re.IGNORECASE)
+
+
+class Recording(NamedTuple):
+    """Frames `start` to `stop` of the file `path`, whose own rate is `sample_rate`."""
+
+    path: str
+    start: int
+    stop: int
+    sample_rate: int
+
+    def count_samples(self, sample_rate: int) -> int:
+        """Return the length after conversion to `sample_rate`."""
+        return (self.stop - self.start) * sample_rate // self.sample_rate
+
+
+class UnreadableFileError(AudioError):
+    """The file `args[0]` is missing, truncated, silent or changed. `args[1]` is the message, which names it."""
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def list_recordings(manifest: pd.DataFrame, path_column: str = "wav") -> list[Recording]:
+    """Return one `Recording` per row of `manifest`."""
+    columns = (manifest[name].tolist() for name in (path_column, "start", "stop", "sample_rate"))
+    return [Recording(str(path), *numbers) for path, *numbers in zip(*columns, strict=True)]
+
+
+def list_channel_files(path: str) -> list[str]:
+    """Return the files of a microphone array that is stored as DEMAND's `ch01.wav`, `ch02.wav`, ..., or `[path]`."""
+    file = Path(path)
+    if not ARRAY_CHANNEL_NAME.fullmatch(file.name) or not file.is_file():
+        return [path]
+    return sorted(str(sibling) for sibling in file.parent.iterdir() if ARRAY_CHANNEL_NAME.fullmatch(sibling.name))
+
+
+def compute_power(waveform: np.ndarray) -> float:
+    """Return the mean square of `waveform`, or 0 if it is empty."""
+    samples = waveform.reshape(-1)
+    return float(np.einsum("i,i", samples, samples)) / max(len(samples), 1)
+
+
+class AudioReader:
+    """Reads any span of a recording by seeking.
+
+    Files are decoded in blocks on a fixed grid, so a span has the same samples whether or not it was cached, also
+    for a resampled or lossy file. The cache keeps the first `cache_bytes` that are decoded: under random access, no
+    eviction policy has a higher hit rate. It is empty in a pickled copy.
+    """
+
+    def __init__(self, sample_rate: int, cache_bytes: int = CACHE_BYTES) -> None:
+        self.sample_rate, self.cache_bytes = sample_rate, cache_bytes
+        self.block_samples = BLOCK_SECONDS * sample_rate
+        self.blocks: dict[tuple[Recording, int, bool], np.ndarray] = {}
+        self.cached_bytes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AudioReader, (self.sample_rate, self.cache_bytes)
+
+    def read_span(
+        self, recording: Recording, start: int = 0, stop: int | None = None, keep_channels: bool = False
+    ) -> np.ndarray:
+        """Return samples `start` to `stop` as a new float32 array, `[time]` or else `[time, channels]`.
+
+        Raises:
+            UnreadableFileError: The file cannot be decoded, or no longer matches `recording`.
+        """
+        stop = recording.count_samples(self.sample_rate) if stop is None else stop
+        if stop <= start:
+            raise UnreadableFileError(recording.path, f"{recording.path}: the recording is empty")
+        pieces = []
+        for index in range(start // self.block_samples, (stop - 1) // self.block_samples + 1):
+            offset = index * self.block_samples
+            pieces.append(self.read_block(recording, index, keep_channels)[max(start - offset, 0) : stop - offset])
+        return np.concatenate(pieces)
+
+    def read_block(self, recording: Recording, index: int, keep_channels: bool = False) -> np.ndarray:
+        """Return block `index` of `recording`. The caller must not modify it."""
+        block = self.blocks.get((recording, index, keep_channels))
+        if block is None:
+            block = self.decode_block(recording, index, keep_channels)
+            if self.cached_bytes + block.nbytes <= self.cache_bytes:
+                self.blocks[recording, index, keep_channels] = block
+                self.cached_bytes += block.nbytes
+        return block
+
+    def decode_block(self, recording: Recording, index: int, keep_channels: bool) -> np.ndarray:
+        """Decode block `index`, with enough frames on each side for the resampling filter to settle."""
+        path, file_rate = recording.path, recording.sample_rate
+        common_rate = math.gcd(file_rate, self.sample_rate)
+        margin_periods = 0 if file_rate == self.sample_rate else math.ceil(RESAMPLING_MARGIN_SECONDS * common_rate)
+        margin_frames = margin_periods * file_rate // common_rate
+        block_start = recording.start + index * BLOCK_SECONDS * file_rate
+        start = max(block_start - margin_frames, recording.start)
+        stop = min(block_start + BLOCK_SECONDS * file_rate + margin_frames, recording.stop)
+        if keep_channels:
+            frames = np.hstack([read_frames(file, start, stop, file_rate) for file in list_channel_files(path)])
+        else:
+            frames = read_frames(path, start, stop, file_rate)
+            frames = frames[:, 0] if frames.shape[1] == 1 else frames.mean(1)
+        if file_rate == self.sample_rate:
+            return frames
+        offset = (block_start - start) * self.sample_rate // file_rate
+        return resample_audio(frames, file_rate, self.sample_rate)[offset : offset + self.block_samples].copy()
+
+    def find_loud_block(self, recording: Recording) -> np.ndarray:
+        """Return the loudest of a few evenly spaced blocks or, if those are silent, the first that is not.
+
+        Raises:
+            UnreadableFileError: The whole recording is silent.
+        """
+        block_count = -(-recording.count_samples(self.sample_rate) // self.block_samples)
+
+        def read_blocks(stride: int) -> Iterator[np.ndarray]:
+            return (self.read_block(recording, index) for index in range(0, block_count, stride))
+
+        loudest = max(read_blocks(block_count // LEVEL_PROBE_COUNT + 1), key=compute_power, default=np.zeros(0))
+        if compute_power(loudest) > SILENCE_POWER:
+            return loudest
+        for block in read_blocks(1):
+            if compute_power(block) > SILENCE_POWER:
+                return block
+        raise UnreadableFileError(recording.path, f"{recording.path}: the recording is silent")
+
+
+def read_frames(path: str, start: int, stop: int, expected_rate: int) -> np.ndarray:
+    """Return exactly frames `start` to `stop` of `path`, `[time, channels]`, or raise `UnreadableFileError`."""
+    try:
+        frames, sample_rate = read_audio(path, start, stop)
+    except AudioError as error:
+        raise UnreadableFileError(path, str(error)) from error
+    if sample_rate != expected_rate:
+        cause = f"the sample rate is {sample_rate} Hz, but the manifest states {expected_rate} Hz"
+    elif len(frames) != stop - start:
+        cause = f"the file is truncated: it ends before frame {stop}, which the manifest includes"
+    elif not math.isfinite(compute_power(frames)):
+        cause = "the file holds NaN or infinity"
+    else:
+        return frames
+    raise UnreadableFileError(path, f"{path}: {cause}")
