@@ -23,6 +23,7 @@ class Objective(nn.Module):
         state_carry_probability: Share of training batches that a recurrent model starts from the state in which the
             previous batch ended, as it does in the middle of a long recording.
         precision: "fp32" or "bf16", for the model alone. Features and the loss are always float32.
+        use_compiler: Run the model and the loss through `torch.compile` in training mode.
     """
 
     def __init__(
@@ -32,11 +33,15 @@ class Objective(nn.Module):
         remixer: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None,
         state_carry_probability: float = 0,
         precision: str = "fp32",
+        use_compiler: bool = False,
     ) -> None:
         super().__init__()
         self.denoiser, self.loss, self.remixer = denoiser, loss, remixer
         self.state_carry_probability, self.autocast_dtype = state_carry_probability, AUTOCAST_DTYPES[precision]
         self.carried_state: list[Tensor] = []
+        self.compute_training_loss = (
+            torch.compile(self.compute_loss, dynamic=False) if use_compiler else self.compute_loss
+        )
 
     def get_extra_state(self) -> list[Tensor]:
         """Return the carried state, for a checkpoint."""
@@ -58,12 +63,19 @@ class Objective(nn.Module):
             self.carried_state = self.carried_state or [tensor.clone() for tensor in state]
             is_carried = torch.rand((), device=noisy.device) < self.state_carry_probability
             state = tuple(old.where(is_carried, new) for old, new in zip(self.carried_state, state, strict=True))
-        with torch.autocast(noisy.device.type, self.autocast_dtype, self.autocast_dtype is not None, False):
-            enhanced_features, *final_state = self.denoiser.enhance_features(noisy_features, *state)
+        compute_loss = self.compute_training_loss if self.training else self.compute_loss
+        loss, *final_state = compute_loss(noisy_features, clean_features, *state)
         if is_carrying:
             for carried, final in zip(self.carried_state, final_state, strict=True):
                 carried.copy_(final.detach().nan_to_num(0, 0, 0))
-        return self.loss(enhanced_features.float(), clean_features)
+        return loss
+
+    def compute_loss(self, noisy_features: Tensor, clean_features: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """Return the loss and the model's final state."""
+        dtype = self.autocast_dtype
+        with torch.autocast(noisy_features.device.type, dtype, enabled=dtype is not None, cache_enabled=False):
+            enhanced_features, *final_state = self.denoiser.enhance_features(noisy_features, *state)
+        return self.loss(enhanced_features.float(), clean_features), *final_state
 
 
 class GraphedFunction:
