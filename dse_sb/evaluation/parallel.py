@@ -1,0 +1,72 @@
+"""Scoring on all cores.
+
+Threads load and enhance the recordings, so the model is loaded once. Processes score them, because `pesq` holds the
+interpreter lock and has global state.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+
+from dse_sb.errors import AudioError, DseError
+from dse_sb.evaluation.quality import is_pesq_installed
+from dse_sb.evaluation.scoring import FileScores, Recording, score_pesq, score_recording
+
+# ProcessPoolExecutor accepts no more on Windows.
+MAXIMUM_PROCESS_COUNT = 61
+
+
+def exit_with_parent() -> None:
+    """Wait until the parent process ends, then end this one."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def initialize_worker() -> None:
+    """Leave Ctrl-C to the parent process, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def score_recordings(
+    load_recording: Callable[[int], Recording], recording_count: int, maximum_loaded_count: int | None = None
+) -> list[FileScores | AudioError]:
+    """Return, for each index below `recording_count`, the scores of `load_recording(index)` or the error it raised.
+
+    At most `maximum_loaded_count` recordings are in memory at a time (default: one more than there are cores).
+    """
+    from tqdm import tqdm
+
+    process_count = min(os.process_cpu_count() or 1, MAXIMUM_PROCESS_COUNT)
+    processes = ProcessPoolExecutor(process_count, initializer=initialize_worker)
+    threads = ThreadPoolExecutor(min(process_count + 1, maximum_loaded_count or recording_count))
+    has_pesq = is_pesq_installed()
+
+    def score_index(index: int) -> FileScores | AudioError:
+        try:
+            recording = load_recording(index)
+        except AudioError as error:
+            return error.with_traceback(None)
+        try:
+            pesq_futures = {
+                system: processes.submit(score_pesq, recording.clean, waveform, recording.sample_rate)
+                for system, waveform in recording.signals.items()
+                if has_pesq and recording.clean is not None
+            }
+            result = processes.submit(score_recording, recording).result()
+            for system, future in pesq_futures.items():
+                result.scores[system]["pesq"] = future.result()
+        except BrokenExecutor as error:
+            raise DseError(f"a scoring process was terminated while {recording.name} was in progress") from error
+        return result
+
+    try:
+        results = threads.map(score_index, range(recording_count))
+        return list(tqdm(results, "Scoring", recording_count, unit="file", leave=False, disable=None))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        processes.shutdown(cancel_futures=True)
