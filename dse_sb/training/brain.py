@@ -164,7 +164,8 @@ class DenoisingBrain(sb.Brain):
         values = {"loss": self.valid_losses}
         for metric in sorted(metrics):
             scores = score_pairs(metric, self.denoiser.sample_rate, self.valid_pairs, count_local_cores())
-            values[metric] = list(takewhile(lambda _: not self.loop.signals.signal_number, scores))
+            with self.loop.signals.tolerate_worker_exit():
+                values[metric] = list(takewhile(lambda _: not self.loop.signals.signal_number, scores))
         self.loop.synchronize_ranks()
         rank_values = gather_objects(values)
         return {name: list(chain.from_iterable(share[name] for share in rank_values)) for name in values}

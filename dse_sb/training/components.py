@@ -49,9 +49,8 @@ def build_components(recipe: Recipe) -> Components:
         # Plain values come from the checked settings, in which paths are absolute.
         hparams |= {key: value for key, value in settings.items() if not isinstance(value, dict | list)}
         denoiser = Denoiser(hparams["extractor"], hparams["model"])
-        objective = Objective(
-            denoiser, hparams["loss"], hparams["remixer"], hparams["state_carry_probability"], hparams["precision"]
-        )
+        keys = ("loss", "remixer", "state_carry_probability", "precision", "torch_compile")
+        objective = Objective(denoiser, *(hparams[key] for key in keys))
         segment_samples = round_to_blocks(denoiser, round(settings["segment_seconds"] * settings["sample_rate"]))
         with torch.no_grad():
             objective.eval()(torch.zeros(1, segment_samples), torch.zeros(1, segment_samples))

@@ -69,6 +69,7 @@ RULES = {
     "device": Rule(str, "auto, cpu, cuda or cuda:N", lambda value: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", value))),
     "worker_count": create_integer_rule(0, 256, is_optional=True),
     "cuda_graph": BOOLEAN,
+    "torch_compile": BOOLEAN,
     "ckpt_interval_minutes": POSITIVE_NUMBER,
     "tensorboard": BOOLEAN,
     "extractor": OBJECT,
@@ -93,6 +94,7 @@ EXECUTION_KEYS = frozenset(
         "device",
         "worker_count",
         "cuda_graph",
+        "torch_compile",
         "ckpt_interval_minutes",
         "tensorboard",
     }

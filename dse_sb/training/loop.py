@@ -76,7 +76,7 @@ class TrainingLoop:
         if self.is_finished() or not self.count_remaining_steps():
             return
         with self.create_progress_bar() as progress_bar:
-            for batch in self.load_batches(progress.epoch, progress.epoch_step):
+            for batch in self.load_batches(progress.epoch, progress.epoch_step, can_save=True):
                 yield batch
                 progress.epoch_step, progress.step = progress.epoch_step + 1, progress.step + 1
                 progress_bar.set_postfix_str(f"loss {progress.loss_sum / max(1, progress.loss_count):.4g}", False)
@@ -87,11 +87,12 @@ class TrainingLoop:
                 if progress.elapsed_seconds - self.checkpoint_seconds >= 60 * self.hparams.ckpt_interval_minutes:
                     self.save_checkpoint()
                     self.checkpoint_seconds = time.monotonic() - self.start_time
-        self.synchronize_ranks()
 
     def iterate_initialization_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield batches for normalization and pretraining, without advancing, for up to half of the time limit."""
-        batches = itertools.chain.from_iterable(self.load_batches(epoch, 0) for epoch in itertools.count())
+        batches = itertools.chain.from_iterable(
+            self.load_batches(epoch, 0, can_save=False) for epoch in itertools.count()
+        )
         for batch_count, batch in enumerate(batches, 1):
             yield batch
             self.synchronize_ranks(can_save=False)
@@ -99,11 +100,11 @@ class TrainingLoop:
             if is_late and batch_count >= NORMALIZATION_BATCH_COUNT:
                 return
 
-    def load_batches(self, epoch: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def load_batches(self, epoch: int, first_step: int, can_save: bool) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield batches on the device, and seed torch for each, so that a continued run repeats the same draws."""
         device = self.hparams.device
         self.loader.set_position(epoch, first_step)
-        try:
+        with self.signals.tolerate_worker_exit():
             for step, batch in enumerate(self.loader, first_step):
                 digest = hashlib.sha256(f"{self.hparams.seed} {epoch} {step} {self.rank}".encode()).digest()
                 # torch.manual_seed is slow: it formats a stack trace for each uninitialized backend.
@@ -111,11 +112,7 @@ class TrainingLoop:
                 if device != "cpu":
                     torch.cuda.manual_seed(int.from_bytes(digest[:7]))
                 yield batch.noisy.to(device, non_blocking=True), batch.clean.to(device, non_blocking=True)
-        except RuntimeError:
-            # A signal to the process group also ends the loader's workers.
-            if not self.signals.signal_number:
-                raise
-            self.synchronize_ranks(can_save=self.progress.epoch > 0)
+        self.synchronize_ranks(can_save)
 
     def create_progress_bar(self) -> tqdm:
         """Return the bar of the current epoch. In a log file it appears once a minute."""

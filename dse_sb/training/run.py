@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from dse_sb.corpora import Corpus
+from dse_sb.data.loader import create_training_loader
 from dse_sb.data.mixtures import create_evaluation_mixtures
-from dse_sb.data.pipelines import create_training_loader
 from dse_sb.errors import SettingError
 from dse_sb.evaluation import evaluate_mixtures, format_summary
 from dse_sb.training.brain import DenoisingBrain
@@ -40,29 +40,23 @@ def run_training(recipe: Recipe) -> dict[str, Any] | None:
     Returns:
         The test summary on rank 0, and None on other ranks.
     """
-    torch.set_flush_denormal(True)
-    components = build_checked_components(recipe)
-    hparams = components.hparams
-    with ExitStack() as directory_context:
+    with ExitStack() as stack:
+        # Arithmetic on subnormal numbers is many times slower. Threads inherit the mode, so it is set first.
+        torch.set_flush_denormal(True)
+        stack.callback(torch.set_flush_denormal, False)
+        components = build_checked_components(recipe)
+        hparams = components.hparams
         with join_process_group(hparams["device"]):
             if get_rank() > 0:
                 logging.getLogger("dse_sb.training").setLevel(logging.ERROR)
             world_size = get_world_size()
             directory = recipe.get_output_directory(world_size)
-            call_on_main(lambda: directory_context.enter_context(open_run_directory(directory, recipe, world_size)))
+            call_on_main(lambda: stack.enter_context(open_run_directory(directory, recipe, world_size)))
             corpus = call_on_main(lambda: prepare_corpus(recipe, directory))
             progress = train_on_corpus(recipe, components, corpus, directory)
             if get_rank() > 0:
                 return None
-        logger.info("Testing the best model, from epoch %d.", progress.best_epoch)
-        mixtures = create_evaluation_mixtures(
-            corpus, "test", sample_rate=hparams["sample_rate"], snrs_db=hparams["snrs_db"]
-        )
-        # The model directory names the classes that the recipe has already imported.
-        summary = evaluate_mixtures(
-            mixtures, directory / "model", directory / "test", history=progress.history, trust_model_code=True
-        )
-        print(f"{format_summary(summary)}\nModel: {directory / 'model'}\nReport: {directory / 'test' / 'report.html'}")
+        summary = evaluate_best_model(hparams, corpus, directory, progress)
         if corpus.is_demo:
             logger.warning(DEMO_NOTICE)
         return summary
@@ -119,3 +113,17 @@ def train_on_corpus(recipe: Recipe, components: Components, corpus: Corpus, dire
     )
     brain.train_model([mixtures[index] for index in range(rank, len(mixtures), world_size)])
     return brain.progress
+
+
+def evaluate_best_model(hparams: dict[str, Any], corpus: Corpus, directory: Path, progress: Progress) -> dict[str, Any]:
+    """Score `directory/model` on the test split, write `directory/test`, and print and return the summary."""
+    logger.info("Testing the best model, from epoch %d.", progress.best_epoch)
+    mixtures = create_evaluation_mixtures(
+        corpus, "test", sample_rate=hparams["sample_rate"], snrs_db=hparams["snrs_db"]
+    )
+    # The model directory names only classes that the recipe has already imported.
+    summary = evaluate_mixtures(
+        mixtures, directory / "model", directory / "test", history=progress.history, trust_model_code=True
+    )
+    print(f"{format_summary(summary)}\nModel: {directory / 'model'}\nReport: {directory / 'test' / 'report.html'}")
+    return summary

@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import logging
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,14 +34,22 @@ def open_run_directory(directory: Path, recipe: Recipe, world_size: int) -> Iter
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     try:
         check_existing_run(directory, recipe.get_identity(world_size))
-        for path in (directory / CHECKPOINT_DIRECTORY_NAME).glob(".partial-*"):
-            path.unlink()
+        remove_partial_files(directory)
         logging.getLogger("dse_sb").addHandler(handler)
         yield
     finally:
         logging.getLogger("dse_sb").removeHandler(handler)
         handler.close()
         lock.release()
+
+
+def remove_partial_files(directory: Path) -> None:
+    """Remove the temporary files and directories that a killed run left."""
+    for path in [*directory.glob(".partial-*"), *(directory / CHECKPOINT_DIRECTORY_NAME).glob(".partial-*")]:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def check_existing_run(directory: Path, identity: dict[str, Any]) -> None:

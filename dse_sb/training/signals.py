@@ -31,6 +31,15 @@ class SignalRecorder:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
+    @contextmanager
+    def tolerate_worker_exit(self) -> Iterator[None]:
+        """After a signal, suppress the `RuntimeError` of a worker pool: a signal to the process group also ends it."""
+        try:
+            yield
+        except RuntimeError:
+            if not self.signal_number:
+                raise
+
     def store_signal(self, signal_number: int, frame: object) -> None:
         """Handle a signal."""
         self.signal_number = signal_number

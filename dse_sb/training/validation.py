@@ -1,27 +1,27 @@
 """Scores of the validation mixtures. The worker processes import this module, so it does not import torch."""
 
-import importlib.util
 import logging
 import math
-import multiprocessing
-import signal
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from dse_sb.evaluation import metrics
+from dse_sb.evaluation.parallel import MAXIMUM_PROCESS_COUNT, initialize_worker
+from dse_sb.evaluation.quality import is_pesq_installed
 
 logger = logging.getLogger(__name__)
 
 # With fewer processes, their start-up time exceeds the gain.
-MINIMUM_PROCESS_COUNT, PAIRS_PER_PROCESS = 3, 8
+MINIMUM_PROCESS_COUNT, PAIRS_PER_PROCESS = 3, 4
 
 
 def select_metric(valid_metric: str) -> str:
     """Return `valid_metric`, or "si_sdr" if it is "pesq" and that package is not installed."""
-    if valid_metric == "pesq" and not importlib.util.find_spec("pesq"):
+    if valid_metric == "pesq" and not is_pesq_installed():
         logger.warning("pesq is not installed, so SI-SDR selects the best checkpoint.")
         return "si_sdr"
     return valid_metric
@@ -41,12 +41,16 @@ def score_pairs(
     metric: str, sample_rate: int, pairs: Sequence[tuple[np.ndarray, np.ndarray]], core_count: int
 ) -> Iterator[float]:
     """Yield `score_pair` for each pair, from up to `core_count` processes if the metric is slow."""
-    score, process_count = partial(score_pair, metric, sample_rate), min(core_count, len(pairs) // PAIRS_PER_PROCESS)
+    score = partial(score_pair, metric, sample_rate)
+    process_count = min(core_count, len(pairs) // PAIRS_PER_PROCESS, MAXIMUM_PROCESS_COUNT)
     if metric == "si_sdr" or process_count < MINIMUM_PROCESS_COUNT:
         yield from map(score, pairs)
         return
-    with multiprocessing.Pool(process_count, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        yield from pool.imap(score, pairs)
+    executor = ProcessPoolExecutor(process_count, initializer=initialize_worker)
+    try:
+        yield from executor.map(score, pairs)
+    finally:
+        executor.shutdown(cancel_futures=True)
 
 
 def compute_finite_mean(values: Sequence[float]) -> float | None:

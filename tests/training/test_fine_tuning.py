@@ -1,0 +1,44 @@
+import pytest
+
+from tests.training.helpers import assert_equal_tensors, read_model_weights, read_progress, train_without_test
+
+
+def test_harmful_training_leaves_the_source_model_as_the_best(corpus, finished_run, tmp_path):
+    overrides = {"loss": "!new:tests.training.helpers.HarmfulLoss", "lr": 0.05, "number_of_epochs": 2}
+    assert train_without_test(corpus, tmp_path, init_from=finished_run / "model", **overrides) == 0
+    progress, source = read_progress(tmp_path), read_progress(finished_run)
+    first, *_, last = progress["history"]
+    assert (first["epoch"], first["step"], progress["best_epoch"]) == (0, 0, 0)
+    assert first["valid_si_sdr"] == source["history"][source["best_epoch"] - 1]["valid_si_sdr"]
+    assert last["valid_si_sdr"] < first["valid_si_sdr"]
+    assert_equal_tensors(read_model_weights(tmp_path), read_model_weights(finished_run))
+
+
+def test_useful_training_replaces_the_source_model_and_keeps_its_normalization(corpus, finished_run, tmp_path):
+    assert train_without_test(corpus, tmp_path, init_from=finished_run / "model", lr=0.002) == 0
+    assert read_progress(tmp_path)["best_epoch"] > 0
+    assert_equal_tensors(read_model_weights(tmp_path)["model.mean"], read_model_weights(finished_run)["model.mean"])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"hidden_sizes": "[8]"}, "model.hidden_sizes: [16] -> [8]"),
+        ({"recipe": "dae_recurrent", "hidden_sizes": None}, "DenseAutoencoder -> dse_sb.models.recurrent"),
+    ],
+)
+def test_other_architecture_is_refused(corpus, finished_run, tmp_path, capsys, overrides, message):
+    assert train_without_test(corpus, tmp_path, init_from=finished_run / "model", **overrides) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("given_keys", [[], ["data_directory"], ["noise_directory"]])
+def test_demo_corpus_is_never_used(corpus, finished_run, tmp_path, capsys, given_keys):
+    assert train_without_test({key: corpus[key] for key in given_keys}, tmp_path, init_from=finished_run / "model") == 1
+    assert "download" in capsys.readouterr().err
+    assert not (tmp_path / "model").exists()
+
+
+def test_source_model_is_not_overwritten(corpus, finished_run, capsys):
+    assert train_without_test(corpus, finished_run, init_from=finished_run / "model") == 1
+    assert "this run's own model directory" in capsys.readouterr().err
