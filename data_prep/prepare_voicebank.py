@@ -1,0 +1,8 @@
+"""Writes the manifests of VoiceBank-DEMAND: `python data_prep/prepare_voicebank.py ROOT -o MANIFESTS`."""
+
+import sys
+
+from dse_sb.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["prepare", "voicebank", *sys.argv[1:]]))

@@ -1,0 +1,140 @@
+"""CSV manifests: one row per file or per segment of a file, in the form that SpeechBrain loads."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dse_sb.corpora.headers import check_bad_files, read_headers
+from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_path
+from dse_sb.corpora.record import get_role
+from dse_sb.corpora.table import Table, read_table
+from dse_sb.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+PATH_COLUMNS = ("wav", "noisy_wav")
+INTEGER_COLUMNS = ("start", "stop", "sample_rate", "channel_count")
+COLUMNS = ("ID", "duration", "wav", *INTEGER_COLUMNS, "speaker", "noisy_wav", "noise_type", "snr_db")
+INTEGER_PATTERN = re.compile(r"(\d{1,15})(?:[.,]0{1,2})?")
+GROUPED_INTEGER_PATTERN = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019\s]\d{3}){1,4}(?=(?:[.,]0{1,2})?$)")
+DECIMAL_PATTERN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
+# A spreadsheet may round a duration to whole seconds.
+DURATION_TOLERANCE_SECONDS = 0.51
+
+
+def write_manifest(path: Path, rows: pd.DataFrame) -> None:
+    """Write the manifest columns of `rows`, whose paths are POSIX paths relative to the corpus."""
+    rows = rows.assign(**{name: ROOT_PREFIX + rows[name] for name in PATH_COLUMNS if name in rows})
+    write_csv(path, rows[[name for name in COLUMNS if name in rows]])
+
+
+def write_legacy_manifest(path: Path, rows: pd.DataFrame) -> None:
+    """Write `rows` in the five columns that SpeechBrain's `AddNoise` and `AddReverb` load."""
+    options = "start:" + rows["start"].astype(str) + " stop:" + rows["stop"].astype(str)
+    # SpeechBrain passes every audio format to one loader, and knows fewer format names than that loader.
+    write_csv(path, rows[["ID", "duration"]].assign(wav=ROOT_PREFIX + rows["wav"], wav_format="wav", wav_opts=options))
+
+
+def write_csv(path: Path, rows: pd.DataFrame) -> None:
+    """Write `rows` atomically, with the same bytes on every platform."""
+    with write_atomically(path) as temporary_path:
+        rows.to_csv(temporary_path, index=False, lineterminator="\n")
+
+
+def parse_number(table: Table, name: str, row_index: int) -> float:
+    """Return the value of one cell, or NaN for an empty one."""
+    text = table.columns[name][row_index]
+    if not text:
+        return np.nan
+    if name not in INTEGER_COLUMNS:
+        if DECIMAL_PATTERN.fullmatch(number := text.replace(",", ".").replace("\N{MINUS SIGN}", "-")):
+            return float(number)
+        raise table.create_error(row_index, f"{name} is {text!r}, expected a number")
+    if match := INTEGER_PATTERN.fullmatch(text):
+        return int(match[1])
+    # 16.000 has a thousands separator or three decimals. The first is safe to assume if `duration` confirms it.
+    if (match := GROUPED_INTEGER_PATTERN.match(text)) and {"duration", "stop"} <= table.columns.keys():
+        return int(re.sub(r"\D", "", match[0]))
+    unit = " of samples" if name in ("start", "stop") else ""
+    raise table.create_error(row_index, f"{name} is {text!r}, expected a whole number{unit}, in digits only")
+
+
+def parse_column(table: Table, name: str) -> np.ndarray:
+    """Return a numeric column as float64, with NaN for missing values."""
+    if name not in table.columns:
+        return np.full(len(table.line_numbers), np.nan)
+    cells = table.columns[name]
+    digits = "".join(cells) if name in INTEGER_COLUMNS else "".join(cell.replace(".", "", 1) for cell in cells)
+    if digits.isdecimal() and all(cells) and "." not in cells:
+        return np.fromiter(map(float, cells), float)
+    return np.array([parse_number(table, name, index) for index in range(len(cells))], float)
+
+
+def check_rows(table: Table, rows: pd.DataFrame, is_invalid: pd.Series, cause: str) -> None:
+    """Raise for the first row that `is_invalid` selects. `cause` is formatted with the values of that row."""
+    if is_invalid.any():
+        index = int(is_invalid.idxmax())
+        raise table.create_error(index, cause.format_map(rows.loc[index]))
+
+
+def complete_rows(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
+    """Take missing rates, channel counts and ends from the headers. Drop, and name, the files that are unusable."""
+    is_incomplete = rows[["stop", "sample_rate", "channel_count"]].isna().any(axis="columns")
+    if not is_incomplete.any():
+        return rows
+    paths = rows.loc[is_incomplete, "wav"].unique().tolist()
+    headers = read_headers(paths).set_axis(paths)
+    errors = {path: error for path, error in zip(paths, headers["error"], strict=True) if error}
+    check_bad_files(table.path, errors, rows["wav"].nunique())
+    for path, error in errors.items():
+        logger.warning("Skipped %s: %s", path, error)
+    rows = rows[~rows["wav"].isin(errors)]
+    headers = headers.reindex(rows["wav"]).set_axis(rows.index)
+    check_rows(table, rows, rows["stop"] > headers["frame_count"], "stop {stop:.0f} is past the end of {wav}")
+    return rows.fillna(headers.rename(columns={"frame_count": "stop"})[["stop", "sample_rate", "channel_count"]])
+
+
+def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.DataFrame:
+    """Read and validate a manifest, which needs only the columns `ID` and `wav`.
+
+    `data_root` replaces `$data_root`. It defaults to the directory that preparation recorded, then to the manifest's.
+
+    The result has `ID`, `duration` (seconds), `wav` (absolute), `start` and `stop` (frames at the file's own rate),
+    `sample_rate`, `channel_count`, and `speaker` or `noise_type`. Pairs add `noisy_wav` and, if known, `snr_db`.
+    """
+    table = read_table(Path(path), ("ID", "wav"), ("duration", *COLUMNS[3:], "wav_opts"))
+    columns = table.columns
+    for name in ("start", "stop"):
+        if "wav_opts" in columns and name not in columns:
+            columns[name] = ["".join(re.findall(rf"\b{name}:(\S+)", options)) for options in columns["wav_opts"]]
+    for name in ("ID", *PATH_COLUMNS):
+        if "" in columns.get(name, ()):
+            raise table.create_error(columns[name].index(""), f"{name} is empty")
+    numbers = {name: parse_column(table, name) for name in ("duration", *INTEGER_COLUMNS, "snr_db")}
+    root = find_data_root(table, data_root)
+    paths = {name: [join_path(root, value) for value in columns[name]] for name in PATH_COLUMNS if name in columns}
+    rows = pd.DataFrame({**columns, **numbers, **paths}).fillna({"start": 0})
+    check_rows(table, rows, rows["ID"].duplicated(), "the ID {ID!r} occurs more than once")
+    has_stop = rows["stop"].notna()
+    rows = complete_rows(table, rows)
+    check_rows(table, rows, rows["stop"] <= rows["start"], "start {start:.0f} is not before stop {stop:.0f}")
+    check_rows(table, rows, rows["stop"] >= 2**53, "stop {stop:.0f} is out of range")
+    for name, limit in (("sample_rate", 10**7), ("channel_count", 1024)):
+        check_rows(table, rows, ~rows[name].between(1, limit), f"{name} is {{{name}:.0f}}, expected 1 to {limit}")
+    durations = (rows["stop"] - rows["start"]) / rows["sample_rate"]
+    check_rows(
+        table,
+        rows,
+        has_stop & ((durations - rows["duration"]).abs() > DURATION_TOLERANCE_SECONDS),
+        "duration {duration:g} s disagrees with start {start:.0f} and stop {stop:.0f}, "
+        "which count samples at {sample_rate:.0f} Hz; correct it or leave it empty",
+    )
+    rows = rows.assign(duration=durations).astype(dict.fromkeys(INTEGER_COLUMNS, "int64"))
+    label = "noise_type" if get_role(table.path) == "noise" else "speaker"
+    if label not in rows:
+        rows[label] = "unknown"
+    names = [name for name in COLUMNS if name in rows and (name != "snr_db" or name in columns)]
+    return rows[names].reset_index(drop=True)

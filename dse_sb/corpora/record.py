@@ -1,0 +1,68 @@
+"""The JSON record beside prepared manifests: their format version, their corpus, and the files that were skipped."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from dse_sb.errors import CorpusError
+from dse_sb.files import write_atomically
+
+FORMAT_VERSION = 1
+SPLITS = ("train", "valid", "test")
+ADD_NOISE_NAME, ADD_REVERB_NAME = "add_noise.csv", "add_reverb.csv"
+
+
+@dataclass(frozen=True)
+class Record:
+    """`relative_data_root` starts at the manifest directory. `checksums` maps each manifest's name to its SHA-256."""
+
+    data_root: str
+    relative_data_root: str
+    fingerprint: str
+    is_automatic: bool
+    checksums: dict[str, str]
+    skipped: dict[str, str]
+
+
+def get_manifest_name(role: str, split: str) -> str:
+    """Return the file name of a split's manifest. `role` is "speech" or "noise"."""
+    return f"noise_{split}.csv" if role == "noise" else f"{split}.csv"
+
+
+def get_role(manifest_path: Path) -> str:
+    """Return "speech", "noise" or "rir", according to the name of a manifest."""
+    if manifest_path.name.startswith(("noise", "add_noise")):
+        return "noise"
+    return "rir" if manifest_path.name.startswith("add_reverb") else "speech"
+
+
+def compute_checksum(path: Path) -> str:
+    """Return the SHA-256 of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def get_record_path(directory: Path, role: str) -> Path:
+    """Return the path of the record of the `role` manifests in `directory`."""
+    return directory / f"{role}_record.json"
+
+
+def write_record(directory: Path, role: str, record: Record) -> None:
+    """Write the record of the `role` manifests in `directory`."""
+    with write_atomically(get_record_path(directory, role)) as path:
+        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}, indent=2) + "\n", "utf-8")
+
+
+def read_record(directory: Path, role: str) -> Record | None:
+    """Return the record of the `role` manifests in `directory`, or None if they have none."""
+    path = get_record_path(directory, role)
+    if not path.exists():
+        return None
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        if (version := fields.pop("format_version")) > FORMAT_VERSION:
+            raise CorpusError(f"{path}: manifest format {version} is newer than {FORMAT_VERSION}; upgrade dse-sb")
+        return Record(**fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise CorpusError(f"{path} is damaged ({error}); delete it, or run `dse-sb prepare` again") from error

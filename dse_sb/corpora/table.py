@@ -1,0 +1,85 @@
+"""Reads a CSV file as a spreadsheet or a text editor saves it."""
+
+import csv
+import io
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from dse_sb.errors import CorpusError
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_LINE_COUNT = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    """The cells of a CSV file by column, with the line on which each row ends."""
+
+    path: Path
+    columns: dict[str, list[str]]
+    line_numbers: list[int]
+
+    def create_error(self, row_index: int, cause: str) -> CorpusError:
+        """Return an error that names the file, the line of row `row_index`, and `cause`."""
+        return CorpusError(f"{self.path}, line {self.line_numbers[row_index]}: {cause}")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the lines of a UTF-8 file, with their terminators."""
+    try:
+        return io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="").readlines()
+    except UnicodeDecodeError as error:
+        line_number = error.object.count(b"\n", 0, error.start) + 1
+        raise CorpusError(f'{path}, line {line_number}: the text is not UTF-8; save it as "CSV UTF-8"') from error
+    except OSError as error:
+        raise CorpusError(f"{path}: {error.strerror}") from error
+
+
+def normalize_name(name: str) -> str:
+    """Return a column name in lower case, with underscores between its words."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def find_header(path: Path, lines: list[str], required_names: tuple[str, ...]) -> tuple[int, str, list[str]]:
+    """Return the index, the delimiter and the normalized names of the first line that has all `required_names`."""
+    for (index, line), delimiter in itertools.product(enumerate(lines[:MAX_TITLE_LINE_COUNT]), DELIMITERS):
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+        names = list(map(normalize_name, cells))
+        if all(normalize_name(name) in names for name in required_names):
+            return index, delimiter, names
+    raise CorpusError(f"{path}, line 1: expected a header with the columns {' and '.join(required_names)}")
+
+
+def read_table(path: Path, required_names: tuple[str, ...], optional_names: tuple[str, ...]) -> Table:
+    """Return the named columns of `path`, without its title rows, empty rows and repeated headers."""
+    lines = read_lines(path)
+    header_index, delimiter, names = find_header(path, lines, required_names)
+    for name in (*required_names, *optional_names):
+        if names.count(normalize_name(name)) > 1:
+            raise CorpusError(f"{path}, line {header_index + 1}: the column {name} occurs more than once")
+    reader = csv.reader(lines[header_index:], delimiter=delimiter, skipinitialspace=True)
+    header, width = next(reader), len(names)
+    # One flat list, sliced by column below: a list per row would keep the garbage collector busy.
+    cells, line_numbers = [], []
+    try:
+        for row in reader:
+            if not "".join(row).strip() or row == header:
+                continue
+            if len(row) != width:
+                if "".join(row[width:]).strip():
+                    raise csv.Error(f"{len(row)} values for {width} columns; quote values that contain {delimiter!r}")
+                row = (row + [""] * width)[:width]
+            cells += row
+            line_numbers.append(header_index + reader.line_num)
+    except csv.Error as error:
+        raise CorpusError(f"{path}, line {header_index + reader.line_num}: {error}") from error
+    if not line_numbers:
+        raise CorpusError(f"{path}, line {header_index + 1}: no rows follow the header")
+    columns = {
+        name: list(map(str.strip, cells[names.index(normalize_name(name)) :: width]))
+        for name in (*required_names, *optional_names)
+        if normalize_name(name) in names
+    }
+    return Table(path, columns, line_numbers)
