@@ -2,25 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dse_sb.data.noise import convert_waveform, mix_pair
+from dse_sb.data.checks import check_positive_integers, convert_waveform
+from dse_sb.data.noise import DEMANDNoiseDataset, mix_pair
 from dse_sb.errors import AudioError, SettingError
 
 Sample = Tensor
 Label = Tensor
 SNRS_DB = (0, 5, 10)
-
-
-def check_positive_integers(**values: int) -> None:
-    """Raise `SettingError` for the first of `values` that is not an integer above 0."""
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-            raise SettingError(f"{name} must be a positive integer, not {value!r}")
 
 
 def convert_sample(sample: np.ndarray) -> Tensor:
@@ -58,7 +51,7 @@ class TrainableExtractor(BaseExtractor, nn.Module):
         sample_shape: tuple[int, ...],
         window_samples: int,
         block_samples: int,
-        noise: Any = None,
+        noise: DEMANDNoiseDataset | None = None,
     ) -> None:
         super().__init__()
         check_positive_integers(sampling_rate=sampling_rate, window_samples=window_samples, block_samples=block_samples)

@@ -2,22 +2,22 @@
 
 from abc import abstractmethod
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dse_sb.data.checks import check_positive_integers
 from dse_sb.data.extractor import (
     BaseExtractor,
     Label,
     Sample,
     TrainableExtractor,
-    check_positive_integers,
     convert_sample,
 )
 from dse_sb.data.framing import ShortTimeFourierTransform, overlap_add, split_frames, sum_overlaps
+from dse_sb.data.noise import DEMANDNoiseDataset
 from dse_sb.errors import SettingError
 
 __all__ = [
@@ -52,7 +52,7 @@ class SpectralExtractor(TrainableExtractor):
         sampling_rate: int,
         window_length: int,
         hop_length: int,
-        noise: Any = None,
+        noise: DEMANDNoiseDataset | None = None,
         feature_size: int | None = None,
         frame_count: int = 1,
         hop_frames: int = 1,
@@ -145,7 +145,7 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
         hop_length: int,
         n_mels: int,
         chunks_per_feature: int,
-        noise: Any = None,
+        noise: DEMANDNoiseDataset | None = None,
         patch_hop_frames: int | None = None,
     ) -> None:
         from torchaudio.functional import melscale_fbanks
@@ -256,7 +256,7 @@ class RawWaveformExtractor(TrainableExtractor):
 
     fade: Tensor
 
-    def __init__(self, sampling_rate: int, window_length: int, noise: Any = None) -> None:
+    def __init__(self, sampling_rate: int, window_length: int, noise: DEMANDNoiseDataset | None = None) -> None:
         check_positive_integers(window_length=window_length)
         super().__init__(sampling_rate, (window_length,), window_length, max(window_length // 2, 1), noise)
         self.window_length = window_length

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dse_sb.data.extractor import check_positive_integers
+from dse_sb.data.checks import check_choice, check_positive_integers
 from dse_sb.errors import SettingError
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER, RunningSpectra
-from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, check_choice, convert_from_log_power, convert_to_log_power
+from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, convert_from_log_power, convert_to_log_power
 
 
 class DenseAutoencoder(nn.Module):

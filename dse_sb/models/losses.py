@@ -3,8 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dse_sb.data.checks import check_choice
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER
-from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, check_choice, convert_to_log_power
+from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, convert_to_log_power
 
 
 class SpectralLoss(nn.Module):

@@ -2,18 +2,9 @@
 
 from torch import Tensor
 
-from dse_sb.errors import SettingError
-
 FEATURE_SCALES = ("log_power", "log_magnitude", "power")
 PREDICTIONS = ("attenuation", "regression")
 POWER_FLOOR = 1e-20
-
-
-def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
-    """Return `value`, or raise `SettingError` if it is not among `choices`."""
-    if value not in choices:
-        raise SettingError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    return value
 
 
 def convert_to_log_power(features: Tensor, feature_scale: str) -> Tensor:
