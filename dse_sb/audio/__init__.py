@@ -1,5 +1,15 @@
 """The only code that reads, writes or resamples audio."""
 
-from dse_sb.audio.basic import AudioInfo, find_audio_files, read_audio, read_audio_info, resample_audio, write_audio
+from dse_sb.audio.arrays import AudioInfo, read_audio, read_audio_info, write_audio
+from dse_sb.audio.discovery import find_audio_files, find_audio_names
+from dse_sb.audio.resampling import resample_audio
 
-__all__ = ["AudioInfo", "find_audio_files", "read_audio", "read_audio_info", "resample_audio", "write_audio"]
+__all__ = [
+    "AudioInfo",
+    "find_audio_files",
+    "find_audio_names",
+    "read_audio",
+    "read_audio_info",
+    "resample_audio",
+    "write_audio",
+]

@@ -1,40 +1,133 @@
-"""The public interface for enhancing arrays."""
+"""The public interface for enhancing arrays, files and live audio."""
 
+import os
+from collections.abc import Generator, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from dse_sb.audio import resample_audio
+from dse_sb.errors import AudioError, SettingError
+from dse_sb.inference.file_enhancement import enhance_file
+from dse_sb.inference.model_settings import ModelSettings, read_model_settings
+from dse_sb.inference.network import Network, load_network
+from dse_sb.inference.pipeline import build_pipeline
+from dse_sb.inference.samples import (
+    check_sample_rate,
+    convert_to_array,
+    get_channel_count,
+    restore_container,
+)
+from dse_sb.inference.stream import SLICE_SECONDS, Stream
+
+MAX_SURROUND_CHANNEL_COUNT = 8
 
 
 class Enhancer:
-    """Enhances audio with one model."""
+    """Removes noise from speech with one model. Any number of threads may use it at once.
 
-    def __init__(self, denoiser: Any) -> None:
-        self.denoiser, self.sample_rate = denoiser, denoiser.sample_rate
+    Example:
+        >>> enhancer = Enhancer.from_pretrained()
+        >>> enhancer.enhance_waveform(np.zeros((48000, 2), np.float32), 48000).shape
+        (48000, 2)
+    """
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        network: Network,
+        thread_count: int | None = None,
+        max_attenuation_db: float | None = None,
+        link_channels: bool = True,
+    ) -> None:
+        if thread_count is not None and not (isinstance(thread_count, Integral) and thread_count >= 1):
+            raise SettingError(f"thread_count must be a positive integer or None, not {thread_count!r}")
+        if max_attenuation_db is not None and not (isinstance(max_attenuation_db, Real) and max_attenuation_db >= 0):
+            raise SettingError(f"max_attenuation_db must be a number of at least 0 or None, not {max_attenuation_db!r}")
+        self.settings, self.network, self.sample_rate = settings, network, settings.sample_rate
+        self.thread_count = thread_count or os.process_cpu_count() or 1
+        self.max_attenuation_db, self.link_channels = max_attenuation_db, link_channels
 
     @classmethod
     def from_pretrained(
         cls,
-        source: str | Path = "pretrained",
+        source: str | Path | None = "pretrained",
         *,
         device: str = "cpu",
         thread_count: int | None = None,
         max_attenuation_db: float | None = None,
+        link_channels: bool = True,
         trust_model_code: bool = False,
-    ) -> "Enhancer":
-        """Load the model directory `source`."""
-        from dse_sb.inference.model_directory import load_denoiser
+    ) -> Self:
+        """Load the model directory `source`, by default the shipped model.
 
-        return cls(load_denoiser(source, trust_model_code))
+        Args:
+            source: A model directory, or "pretrained".
+            device: A torch device. Any but "cpu" runs the model on torch.
+            thread_count: Number of channels or files that are enhanced at once; by default the number of cores.
+            max_attenuation_db: The most by which noise is lowered, in dB. 0 returns the input; None is no limit.
+            link_channels: Whether all channels get the same filter, which keeps a stereo image. Pass False if the
+                channels are unrelated tracks.
+            trust_model_code: Whether to import classes from outside `dse_sb` that the directory names.
+        """
+        settings = read_model_settings("pretrained" if source is None else source)
+        network = load_network(settings, str(device), trust_model_code)
+        return cls(settings, network, thread_count, max_attenuation_db, link_channels)
 
-    def enhance_waveform(self, waveform: np.ndarray, sample_rate: int) -> np.ndarray:
-        """Enhance `[time]` or `[time, channels]`."""
-        import torch
+    def create_stream(self, sample_rate: int, channel_count: int | None = None) -> Stream:
+        """Return an independent stream for live audio at `sample_rate` Hz. The first chunk can set `channel_count`."""
+        return self._create_stream(check_sample_rate(sample_rate), channel_count, None)
 
-        rows = resample_audio(waveform, sample_rate, self.sample_rate)
-        with torch.inference_mode():
-            output = self.denoiser(torch.tensor(rows.reshape(len(rows), -1).T, dtype=torch.float32)).numpy().T
-        output = resample_audio(np.pad(output, ((0, 2), (0, 0))), self.sample_rate, sample_rate)
-        return output[: len(waveform)].reshape(waveform.shape).astype(waveform.dtype)
+    def enhance_waveform(self, waveform: Any, sample_rate: int) -> Any:
+        """Enhance `waveform`, `[time]` or `[time, channels]` at `sample_rate` Hz, and return the same type and shape.
+
+        `waveform` is a NumPy array or a torch tensor: floating-point with a full scale of 1, int16 or int32.
+        """
+        sample_rate, array = check_sample_rate(sample_rate), convert_to_array(waveform)
+        channel_count = get_channel_count(array.shape)
+        if not array.size:
+            raise AudioError(f"the waveform is empty: its shape is {list(array.shape)}")
+        if MAX_SURROUND_CHANNEL_COUNT < channel_count > len(array):
+            raise AudioError(f"the waveform of shape {list(array.shape)} seems transposed: expected [time, channels]")
+        output, index, step = np.empty_like(array), 0, round(sample_rate * SLICE_SECONDS)
+        blocks = (array[start : start + step] for start in range(0, len(array), step))
+        for block in self.enhance_blocks(blocks, sample_rate, channel_count, self.thread_count):
+            output[index : index + len(block)] = block
+            index += len(block)
+        return restore_container(output, waveform)
+
+    def enhance_blocks(
+        self, blocks: Iterable[np.ndarray], sample_rate: int, channel_count: int, thread_count: int = 1
+    ) -> Generator[np.ndarray]:
+        """Lazily enhance consecutive `blocks`. If `thread_count` exceeds 1, the output lags by one more block."""
+        with ThreadPoolExecutor(thread_count) if thread_count > 1 else nullcontext() as executor:
+            stream = self._create_stream(check_sample_rate(sample_rate), channel_count, executor)
+            yield from map(stream.process_chunk, blocks)
+            yield stream.flush_output()
+
+    def enhance_file(
+        self,
+        input_path: str | Path,
+        output_path: str | Path,
+        *,
+        sample_rate: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Enhance an audio or video file in constant memory. "-" is a WAV stream on standard input or output.
+
+        The output keeps the input's format, except where its suffix or `sample_rate`, in Hz, asks for another. It is
+        written atomically, replaces an existing file only if `overwrite`, and never replaces the input.
+        """
+        enhance_file(
+            self.enhance_blocks, Path(input_path), Path(output_path), sample_rate, overwrite, self.thread_count
+        )
+
+    def _create_stream(self, sample_rate: int, channel_count: int | None, executor: Executor | None) -> Stream:
+        def build_stage(count: int) -> tuple[Any, int]:
+            return build_pipeline(self.settings, self.network, sample_rate, count, self.link_channels, executor)
+
+        noisy_share = 0.0 if self.max_attenuation_db is None else 10 ** (-float(self.max_attenuation_db) / 20)
+        return Stream(build_stage, sample_rate, channel_count, noisy_share)

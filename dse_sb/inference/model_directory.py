@@ -38,7 +38,7 @@ def update_directory(directory: Path) -> Iterator[Path]:
     with TemporaryDirectory(prefix=".partial-", dir=directory.parent) as parent:
         staging_directory = Path(parent, "new")
         if directory.exists():
-            copytree(directory, staging_directory, ignore=ignore_patterns(GRAPH_NAME), symlinks=True)
+            copytree(directory, staging_directory, ignore=ignore_patterns(GRAPH_NAME))
         staging_directory.mkdir(exist_ok=True)
         yield staging_directory
         if directory.exists():

@@ -11,6 +11,7 @@ from dse_sb.errors import ModelError
 FORMAT_VERSION = 1
 SETTINGS_NAME, WEIGHTS_NAME, GRAPH_NAME = "model.json", "weights.safetensors", "model.onnx"
 PRETRAINED_DIRECTORY = Path(__file__).parents[1] / "pretrained"
+SPECTRAL_EXTRACTOR = "dse_sb.data.complex_spectrum.ComplexSpectrumExtractor"
 FIELD_TYPES = {"config": dict, "sample_rate": int, "block_samples": int, "delay_samples": int, "weights_checksum": str}
 
 
@@ -36,6 +37,11 @@ class ModelSettings:
     delay_samples: int
     weights_checksum: str
     graph_checksum: str | None = None
+
+    @property
+    def is_spectral(self) -> bool:
+        """Whether the model maps a complex spectrum to another, so that it runs at any rate without resampling."""
+        return self.config["extractor"]["class"] == SPECTRAL_EXTRACTOR
 
     def read_file(self, name: str) -> bytes:
         """Return the content of the directory's file `name`."""
@@ -73,6 +79,14 @@ class ModelSettings:
 def is_spec(value: Any) -> bool:
     """Return whether `value` has the form `{"class": "dotted.path", "arguments": {...}}`."""
     return isinstance(value, dict) and isinstance(value.get("class"), str) and isinstance(value.get("arguments"), dict)
+
+
+def has_external_class(value: Any) -> bool:
+    """Return whether the JSON `value` names a class from outside `dse_sb`."""
+    if is_spec(value) and not value["class"].startswith("dse_sb."):
+        return True
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(has_external_class, children))
 
 
 def read_model_settings(source: str | Path) -> ModelSettings:

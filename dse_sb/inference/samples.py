@@ -1,0 +1,84 @@
+"""Checks and conversions of the arrays that users pass in."""
+
+import sys
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dse_sb.audio.formats import quantize_samples
+from dse_sb.errors import AudioError
+
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
+MAX_CHANNEL_COUNT = 64
+# 120 dB above full scale. The models' intermediate powers stay within float32 below it.
+MAX_AMPLITUDE = 1e6
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def check_sample_rate(sample_rate: Any) -> int:
+    """Return `sample_rate` as an int, or raise `AudioError` if it is not supported."""
+    if (
+        not isinstance(sample_rate, Real)
+        or sample_rate % 1
+        or not MIN_SAMPLE_RATE <= int(sample_rate) <= MAX_SAMPLE_RATE
+    ):
+        raise AudioError(
+            f"the sample rate must be an integer from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, not {sample_rate!r}"
+        )
+    return int(sample_rate)
+
+
+def check_channel_count(channel_count: int) -> None:
+    """Raise `AudioError` if `channel_count` is not supported."""
+    if channel_count not in range(1, MAX_CHANNEL_COUNT + 1):
+        raise AudioError(f"the channel count must be from 1 to {MAX_CHANNEL_COUNT}, not {channel_count!r}")
+
+
+def get_channel_count(shape: tuple[int, ...]) -> int:
+    """Return the channel count of an array of `shape`, which must be `[time]` or `[time, channels]`."""
+    if len(shape) not in (1, 2):
+        raise AudioError(f"expected audio of shape [time] or [time, channels], not {list(shape)}")
+    if len(shape) == 2 and shape[1] > MAX_CHANNEL_COUNT >= shape[0] > 0:
+        raise AudioError(
+            f"audio of shape {list(shape)} has more than {MAX_CHANNEL_COUNT} channels and seems to be transposed: "
+            "expected [time, channels], so pass its .T"
+        )
+    return shape[1] if len(shape) == 2 else 1
+
+
+def convert_to_array(audio: Any) -> np.ndarray:
+    """Return `audio`, which may be a torch tensor on any device, as a NumPy array."""
+    if (torch := sys.modules.get("torch")) and isinstance(audio, torch.Tensor):
+        return (audio.float() if audio.dtype == torch.bfloat16 else audio).numpy(force=True)
+    return np.asarray(audio)
+
+
+def restore_container(array: np.ndarray, original: Any) -> Any:
+    """Return `array` as a tensor like `original` if that is a torch tensor, and otherwise unchanged."""
+    if (torch := sys.modules.get("torch")) and isinstance(original, torch.Tensor):
+        return torch.from_numpy(array).to(original)
+    return array
+
+
+def convert_to_float(array: np.ndarray, start_index: int = 0) -> np.ndarray:
+    """Return `array` as float32 or float64 with a full scale of 1. Errors count samples from `start_index`."""
+    dtype = array.dtype
+    if dtype.kind == "i" and dtype.itemsize in (2, 4):
+        return np.multiply(array, 0.5 ** (8 * dtype.itemsize - 1), dtype=FLOAT32 if dtype.itemsize == 2 else FLOAT64)
+    if dtype.kind != "f":
+        raise AudioError(f"expected floating-point, int16 or int32 samples, not {dtype}")
+    samples = array if dtype is FLOAT32 or dtype is FLOAT64 else array.astype(FLOAT64)
+    if not np.abs(samples).max(initial=0) <= MAX_AMPLITUDE:
+        index = np.argwhere(~(np.abs(samples) <= MAX_AMPLITUDE))[0]
+        raise AudioError(
+            f"sample {start_index + index[0]} is {samples[tuple(index)]}: samples must not be NaN, infinite or above "
+            f"{MAX_AMPLITUDE:g} in magnitude (full scale is 1)"
+        )
+    return samples
+
+
+def convert_from_float(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Invert `convert_to_float`. Integers saturate."""
+    samples = quantize_samples(samples, 8 * dtype.itemsize) if dtype.kind == "i" else samples
+    return samples.astype(dtype, order="C", copy=False)
