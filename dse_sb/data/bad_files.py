@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Iterable
 
+from dse_sb.corpora import MAX_BAD_FILE_SHARE
 from dse_sb.data.reading import UnreadableFileError
 from dse_sb.errors import CorpusError
 
 logger = logging.getLogger(__name__)
-
-MAX_BAD_FILE_SHARE = 0.2
 
 
 class BadFileCounter:

@@ -5,21 +5,23 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from dse_sb.corpora import Corpus
+from dse_sb.corpora.demand import find_channel_files
+from dse_sb.data.augmentation import Augmentation, Augmenter
+from dse_sb.data.augmentation_adapters import require
 from dse_sb.data.bad_files import BadFileCounter
+from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.pipelines import MixingItem, ReadingItem, create_generator
 from dse_sb.data.reading import CACHE_BYTES, AudioReader, UnreadableFileError
 from dse_sb.data.segments import RecordedPairItem, SegmentDataset
 from dse_sb.errors import DseError
-
-if TYPE_CHECKING:
-    from dse_sb.corpora import Corpus
 
 
 class PairBatch(NamedTuple):
@@ -34,15 +36,14 @@ class BatchResult(NamedTuple):
     """What a worker returns. An exception is a value here, because a DataLoader would add a traceback to its text."""
 
     batch: PairBatch | DseError
-    speech_errors: list[UnreadableFileError]
-    noise_errors: list[UnreadableFileError]
+    errors: list[list[UnreadableFileError]]  # Those of the speech, then those of each noise source.
 
 
 class BatchDataset(Dataset[BatchResult]):
     """Maps `(epoch, segment indices)` to a batch."""
 
-    def __init__(self, segments: SegmentDataset, mixing_item: MixingItem | None) -> None:
-        self.segments, self.mixing_item = segments, mixing_item
+    def __init__(self, segments: SegmentDataset, noise_sources: list[NoiseSource], augmenter: Augmenter) -> None:
+        self.segments, self.noise_sources, self.augmenter = segments, noise_sources, augmenter
 
     def __getitem__(self, key: tuple[int, list[int]]) -> BatchResult:
         batch: PairBatch | DseError
@@ -50,15 +51,20 @@ class BatchDataset(Dataset[BatchResult]):
             batch = self.create_batch(*key)
         except DseError as error:
             batch = error
-        noise_errors = self.mixing_item.noise_source.pop_errors() if self.mixing_item else []
-        return BatchResult(batch, self.segments.pop_errors(), noise_errors)
+        return BatchResult(batch, [source.pop_errors() for source in (self.segments, *self.noise_sources)])
 
     def create_batch(self, epoch: int, indices: list[int]) -> PairBatch:
-        """Stack the segments `indices` of `epoch`."""
+        """Stack the segments `indices` of `epoch`, and apply the augmentations that act on a batch."""
         rows = [self.segments[epoch, index] for index in indices]
-        noisy, clean = (torch.from_numpy(np.stack([row[key] for row in rows])) for key in ("noisy", "clean"))
-        lengths = torch.tensor([row.get("length", noisy.shape[1]) for row in rows])
-        return PairBatch(noisy, clean, lengths)
+        noisy, clean = (np.stack([row[key] for row in rows]) for key in ("noisy", "clean"))
+        lengths = np.array([row.get("length", noisy.shape[1]) for row in rows], np.int64)
+        generator = create_generator(self.segments.seed, epoch, indices[0])
+        if selection := self.augmenter.draw_selection("batch", generator):
+            is_valid = np.arange(noisy.shape[1]) < lengths[:, None]
+            stacked = selection.augment_rows(np.stack([noisy, clean, is_valid], 2, dtype=np.float32), generator)
+            noisy, clean, is_valid = np.ascontiguousarray(stacked.transpose(2, 0, 1))
+            lengths = noisy.shape[1] - is_valid[:, ::-1].argmax(1)
+        return PairBatch(*map(torch.from_numpy, (noisy, clean, lengths)))
 
 
 class EpochSampler:
@@ -99,12 +105,12 @@ def return_unchanged(result: Any) -> Any:
 class TrainingLoader:
     """Iterates over the `PairBatch`es of one epoch. `len` is the number of steps, which is equal on all ranks."""
 
-    def __init__(
-        self, corpus: Corpus, dataset: BatchDataset, sampler: EpochSampler, worker_count: int, pin_memory: bool
-    ) -> None:
+    def __init__(self, dataset: BatchDataset, sampler: EpochSampler, worker_count: int, pin_memory: bool) -> None:
         self.sampler = sampler
-        self.bad_speech = BadFileCounter("train speech", corpus.speech["train"]["wav"].tolist())
-        self.bad_noise = BadFileCounter("train noise", [] if corpus.noise is None else corpus.noise["train"]["wav"])
+        self.counters = [BadFileCounter("train speech", dataset.segments.data.columns["wav"])] + [
+            BadFileCounter("train noise", (recording.path for recording in source.all_recordings))
+            for source in dataset.noise_sources
+        ]
         if worker_count and "forkserver" in multiprocessing.get_all_start_methods():
             # Workers then share one import of torch, in time and in memory.
             multiprocessing.set_forkserver_preload([__name__])
@@ -126,16 +132,16 @@ class TrainingLoader:
     @property
     def skipped_files(self) -> dict[str, str]:
         """The error message of each file that this loader has skipped, by path."""
-        return self.bad_speech.messages | self.bad_noise.messages
+        return {path: message for counter in self.counters for path, message in counter.messages.items()}
 
     def set_position(self, epoch: int, step: int = 0) -> None:
         """Select where the next iteration starts."""
         self.sampler.epoch, self.sampler.step = epoch, step
 
     def __iter__(self) -> Iterator[PairBatch]:
-        for batch, speech_errors, noise_errors in self.data_loader:
-            self.bad_speech.record_errors(speech_errors)
-            self.bad_noise.record_errors(noise_errors)
+        for batch, error_lists in self.data_loader:
+            for counter, errors in zip(self.counters, error_lists, strict=True):
+                counter.record_errors(errors)
             if isinstance(batch, DseError):
                 raise batch
             yield batch
@@ -149,7 +155,7 @@ def create_training_loader(
     snrs_db: Sequence[float],
     batch_size: int,
     seed: int,
-    augmentations: Sequence[Any] = (),
+    augmentations: Sequence[Augmentation] = (),
     worker_count: int = 0,
     rank: int = 0,
     world_size: int = 1,
@@ -162,16 +168,39 @@ def create_training_loader(
     """
     segment_samples = round(segment_seconds * sample_rate)
     reader = AudioReader(sample_rate, CACHE_BYTES // max(worker_count, 1))
-    mixing_item = None if corpus.noise is None else MixingItem(corpus.noise["train"], reader, snrs_db, segment_samples)
-    pair_item = mixing_item or RecordedPairItem(reader, segment_samples)
+    augmenter = Augmenter(augmentations, reader, segment_samples)
+    check_augmentations(augmenter, corpus, batch_size)
+    speech_stage, pair_stage = augmenter.stages["speech"], augmenter.stages["pair"]
+    noise_sources = augmenter.list_noise_sources()
+    pair_item: MixingItem | RecordedPairItem = RecordedPairItem(reader, segment_samples, augmenter)
+    if corpus.noise is not None:
+        pair_item = MixingItem(corpus.noise["train"], reader, snrs_db, segment_samples, augmenter, report_errors=False)
+        noise_sources.append(pair_item.noise_source)
     segments = SegmentDataset(
         corpus.speech["train"],
-        [ReadingItem(reader, "span"), pair_item],
+        [ReadingItem(reader, "span", speech_stage.has_channel_augmentation()), pair_item],
         pair_item.provides,
         sample_rate=sample_rate,
         segment_samples=segment_samples,
-        span_samples=segment_samples,
+        span_samples=speech_stage.count_input_samples(pair_stage.count_input_samples(segment_samples)),
         seed=seed,
     )
     sampler = EpochSampler(len(segments), batch_size, seed, rank, world_size)
-    return TrainingLoader(corpus, BatchDataset(segments, mixing_item), sampler, worker_count, pin_memory)
+    return TrainingLoader(BatchDataset(segments, noise_sources, augmenter), sampler, worker_count, pin_memory)
+
+
+def check_augmentations(augmenter: Augmenter, corpus: Corpus, batch_size: int) -> None:
+    """Raise `SettingError` for an augmentation that would have no effect on `corpus` or at `batch_size`."""
+    require(batch_size > 1 or not augmenter.stages["batch"], "augmentations: CutCat needs a batch_size above 1")
+    for stage, manifests in (("speech", corpus.speech), ("noise", corpus.noise)):
+        selection = augmenter.stages[stage]
+        require(
+            corpus.noise is not None or not selection,
+            f"augmentations: a paired corpus is not mixed, so it has no stage {stage}; use pair or mixture",
+        )
+        if manifests and selection.has_channel_augmentation():
+            rows = manifests["train"]
+            require(
+                (rows["channel_count"] > 1).any() or any(len(find_channel_files(path)) > 1 for path in rows["wav"]),
+                f"augmentations: ChannelDrop and ChannelSwap need multichannel recordings, but the {stage} is mono",
+            )

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dse_sb.audio import read_audio_info
+from dse_sb.corpora import Corpus
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.noise import mix_pair
 from dse_sb.data.noise_source import NoiseSource
@@ -20,9 +21,6 @@ from dse_sb.data.reading import (
     list_recordings,
 )
 from dse_sb.errors import CorpusError
-
-if TYPE_CHECKING:
-    from dse_sb.corpora import Corpus
 
 # LibriSpeech's longest utterance lasts 35 s. A longer row is divided into pieces of at most PIECE_SECONDS.
 MAX_UTTERANCE_SECONDS, PIECE_SECONDS = 40, 15

@@ -1,7 +1,7 @@
 """Random excerpts of the noise in a manifest."""
 
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ class NoiseSource:
         types = manifest.get("noise_type", pd.Series("noise", manifest.index)).fillna("noise").astype(str)
         groups = {str(name): list_recordings(rows) for name, rows in manifest.groupby(types.to_numpy())}
         self.noise_types, self.recordings = list(groups), list(groups.values())
+        self.all_recordings = list(chain(*self.recordings))
         self.recording_weights = [
             list(accumulate((row.stop - row.start) / row.sample_rate for row in rows)) for rows in self.recordings
         ]
@@ -64,6 +65,17 @@ class NoiseSource:
                 return noise, self.noise_types[index]
         cause = next(iter(self.errors.values()), f"{self.recordings[index][0].path} is mostly silent")
         raise CorpusError(f"{MAX_DRAW_COUNT} consecutive noise excerpts were silent or unreadable. For one, {cause}")
+
+    def draw_recording(self, generator: np.random.Generator) -> np.ndarray:
+        """Return one whole recording that is not silent, `[time]`. All rows are equally likely."""
+        for _ in range(MAX_DRAW_COUNT):
+            recording = self.all_recordings[int(generator.random() * len(self.all_recordings))]
+            try:
+                self.reader.find_loud_block(recording)
+                return self.reader.read_span(recording)
+            except UnreadableFileError as error:
+                self.errors[error.args[0]] = last_error = error
+        raise CorpusError(f"{MAX_DRAW_COUNT} consecutive recordings were silent or unreadable. The last: {last_error}")
 
     def join_excerpts(
         self, type_index: int, sample_count: int, generator: np.random.Generator, keep_channels: bool

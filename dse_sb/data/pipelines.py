@@ -10,10 +10,13 @@ import torch
 from speechbrain.utils.data_pipeline import DynamicItem
 from torch import Tensor
 
+from dse_sb.data.augmentation import Augmenter, Selection
+from dse_sb.data.augmentation_adapters import STAGES
+from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.extractor import SNRS_DB, TrainableExtractor
 from dse_sb.data.noise import compute_noise_gain
 from dse_sb.data.noise_source import NoiseSource
-from dse_sb.data.reading import AudioReader, Recording, compute_power
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, Recording, compute_power, downmix_channels
 
 # A segment is a pause if it is under -40 dBFS and also 25 dB under the speech of its recording.
 PAUSE_POWER, PAUSE_POWER_RATIO = 1e-4, 10**-2.5
@@ -36,10 +39,27 @@ def fit_length(waveform: np.ndarray, sample_count: int, position: float) -> np.n
     return padded
 
 
-def limit_peak(noisy: np.ndarray, clean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Divide both sides by the peak of `noisy` if that exceeds 1."""
+def finish_pair(
+    noisy: np.ndarray,
+    clean: np.ndarray,
+    pair_stage: Selection,
+    mixture_stage: Selection,
+    sample_count: int,
+    generator: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Apply the last two stages, and divide both sides by the peak of `noisy` if that exceeds 1.
+
+    Returns:
+        `noisy` and `clean` with `sample_count` samples, and the factor by which `pair_stage` stretched time.
+    """
+    stretch = 1.0
+    if pair_stage:
+        pair = pair_stage.augment_rows(np.stack([noisy, clean]), generator)
+        stretch = pair.shape[1] / len(noisy)
+        noisy, clean = fit_length(pair, sample_count, 0)
+    noisy = mixture_stage.augment_rows(noisy[None], generator)[0]
     peak = max(noisy.max(), -noisy.min())
-    return (noisy / peak, clean / peak) if peak > 1 else (noisy, clean)
+    return (noisy / peak, clean / peak, stretch) if peak > 1 else (noisy, clean, stretch)
 
 
 class SeedingItem(DynamicItem):
@@ -103,6 +123,8 @@ class MixingItem(DynamicItem):
         snrs_db: Signal-to-noise ratios in dB, which are equally likely.
         segment_samples: The length of the pair, or None for that of `speech`. Shorter speech starts at a random
             offset, with noise over the whole segment.
+        augmenter: The augmentations of all stages, or None.
+        report_errors: Log and count unusable noise files here, or else leave them to `noise_source.pop_errors`.
     """
 
     def __init__(
@@ -111,22 +133,48 @@ class MixingItem(DynamicItem):
         reader: AudioReader,
         snrs_db: Sequence[float] = SNRS_DB,
         segment_samples: int | None = None,
+        augmenter: Augmenter | None = None,
+        report_errors: bool = True,
     ) -> None:
         super().__init__(takes=["speech", "pause_reference", "generator"], provides=["noisy", "clean"])
         self.noise_source = NoiseSource(noise_manifest, reader)
         self.snrs_db, self.segment_samples = list(snrs_db), segment_samples
+        self.augmenter = augmenter or Augmenter([], reader, 0)
+        self.bad_noise = BadFileCounter("noise", noise_manifest["wav"]) if report_errors else None
 
     def __call__(
         self, speech: np.ndarray, pause_reference: np.ndarray | None, generator: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return `(noisy, clean)`."""
-        sample_count = self.segment_samples or len(speech)
         snr_db = self.snrs_db[int(generator.random() * len(self.snrs_db))]
-        noise, _ = self.noise_source.draw_noise(sample_count, generator)
+        speech_stage, noise_stage, pair_stage, mixture_stage = (
+            self.augmenter.draw_selection(stage, generator) for stage in STAGES
+        )
+        # RandAmp would raise a pause to the level of speech.
+        speech = speech_stage.augment_source(speech, generator) if pause_reference is None else downmix_channels(speech)
+        segment_samples = self.segment_samples or len(speech)
+        sample_count = pair_stage.count_input_samples(segment_samples)
         clean = fit_length(speech, sample_count, generator.random())
-        noise *= compute_noise_gain(speech if pause_reference is None else pause_reference, noise, snr_db)
-        noise += clean
-        return limit_peak(noise, clean)
+        level_reference = pause_reference
+        if level_reference is None:
+            is_padded_or_silent = len(speech) < sample_count or compute_power(clean) <= SILENCE_POWER
+            level_reference = speech if is_padded_or_silent else clean
+        noisy = self.draw_noise(sample_count, noise_stage, generator)
+        noisy *= compute_noise_gain(level_reference, noisy, snr_db)
+        noisy += clean
+        return finish_pair(noisy, clean, pair_stage, mixture_stage, segment_samples, generator)[:2]
+
+    def draw_noise(self, sample_count: int, noise_stage: Selection, generator: np.random.Generator) -> np.ndarray:
+        """Return `sample_count` samples of augmented noise, or of plain noise if the former is silent."""
+        noise, _ = self.noise_source.draw_noise(
+            noise_stage.count_input_samples(sample_count), generator, None, noise_stage.has_channel_augmentation()
+        )
+        if self.bad_noise:
+            self.bad_noise.record_errors(self.noise_source.pop_errors())
+        if not noise_stage:
+            return noise
+        noise = fit_length(noise_stage.augment_source(noise, generator), sample_count, 0)
+        return noise if compute_power(noise) > SILENCE_POWER else self.draw_noise(sample_count, Selection(), generator)
 
 
 class FeatureItem(DynamicItem):

@@ -1,15 +1,14 @@
 """Random access to the audio of manifest rows, at one sample rate and in bounded memory."""
 
 import math
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dse_sb.audio import read_audio, resample_audio
+from dse_sb.corpora.demand import find_channel_files
 from dse_sb.errors import AudioError
 
 BLOCK_SECONDS = 2
@@ -18,7 +17,6 @@ RESAMPLING_MARGIN_SECONDS = 0.05
 LEVEL_PROBE_COUNT = 8
 # -100 dBFS: below the quantization noise of 16-bit audio, above the residue that a lossy codec leaves in silence.
 SILENCE_POWER = 1e-10
-ARRAY_CHANNEL_NAME = re.compile(r"ch\d\d\.wav", re.IGNORECASE)
 
 
 class Recording(NamedTuple):
@@ -47,12 +45,13 @@ def list_recordings(manifest: pd.DataFrame, path_column: str = "wav") -> list[Re
     return [Recording(str(path), *numbers) for path, *numbers in zip(*columns, strict=True)]
 
 
-def list_channel_files(path: str) -> list[str]:
-    """Return the files of a microphone array that is stored as DEMAND's `ch01.wav`, `ch02.wav`, ..., or `[path]`."""
-    file = Path(path)
-    if not ARRAY_CHANNEL_NAME.fullmatch(file.name) or not file.is_file():
-        return [path]
-    return sorted(str(sibling) for sibling in file.parent.iterdir() if ARRAY_CHANNEL_NAME.fullmatch(sibling.name))
+def downmix_channels(waveform: np.ndarray) -> np.ndarray:
+    """`[time, channels]` or `[time]` -> `[time]`, by the mean."""
+    if waveform.ndim == 1:
+        return waveform
+    channel_count = waveform.shape[1]
+    # `mean` over a short last axis is ten times slower.
+    return waveform[:, 0] if channel_count == 1 else np.einsum("ij->i", waveform) / np.float32(channel_count)
 
 
 def compute_power(waveform: np.ndarray) -> float:
@@ -115,10 +114,9 @@ class AudioReader:
         start = max(block_start - margin_frames, recording.start)
         stop = min(block_start + BLOCK_SECONDS * file_rate + margin_frames, recording.stop)
         if keep_channels:
-            frames = np.hstack([read_frames(file, start, stop, file_rate) for file in list_channel_files(path)])
+            frames = np.hstack([read_frames(file, start, stop, file_rate) for file in find_channel_files(path)])
         else:
-            frames = read_frames(path, start, stop, file_rate)
-            frames = frames[:, 0] if frames.shape[1] == 1 else frames.mean(1)
+            frames = downmix_channels(read_frames(path, start, stop, file_rate))
         if file_rate == self.sample_rate:
             return frames
         offset = (block_start - start) * self.sample_rate // file_rate

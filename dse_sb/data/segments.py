@@ -1,5 +1,6 @@
 """The training split as fixed-length segments, each a pure function of the seed, the epoch and its index."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import pandas as pd
 from speechbrain.dataio.dataset import DynamicItemDataset
 from speechbrain.utils.data_pipeline import DynamicItem
 
-from dse_sb.data.pipelines import create_generator, fit_length
+from dse_sb.data.augmentation import Augmenter
+from dse_sb.data.pipelines import create_generator, finish_pair, fit_length
 from dse_sb.data.reading import AudioReader, Recording, UnreadableFileError
 from dse_sb.errors import CorpusError
 
@@ -35,10 +37,10 @@ class ManifestRows(Mapping[int, dict[str, Any]]):
 class RecordedPairItem(DynamicItem):
     """Takes a paired manifest's row and its `speech`, and provides zero-padded `noisy` and `clean`, and `length`."""
 
-    def __init__(self, reader: AudioReader, segment_samples: int) -> None:
+    def __init__(self, reader: AudioReader, segment_samples: int, augmenter: Augmenter) -> None:
         takes = ["noisy_wav", "start", "stop", "sample_rate", "span", "speech", "generator"]
         super().__init__(takes=takes, provides=["noisy", "clean", "length"])
-        self.reader, self.segment_samples = reader, segment_samples
+        self.reader, self.segment_samples, self.augmenter = reader, segment_samples, augmenter
 
     def __call__(
         self,
@@ -55,8 +57,13 @@ class RecordedPairItem(DynamicItem):
         noisy = self.reader.read_span(recording, *span)
         if not noisy.any():
             self.reader.find_loud_block(recording)
-        length = min(len(noisy), self.segment_samples)
-        return fit_length(noisy, self.segment_samples, 0), fit_length(speech, self.segment_samples, 0), length
+        pair_stage, mixture_stage = (self.augmenter.draw_selection(stage, generator) for stage in ("pair", "mixture"))
+        sample_count = pair_stage.count_input_samples(self.segment_samples)
+        noisy, clean = fit_length(noisy, sample_count, 0), fit_length(speech, sample_count, 0)
+        noisy, clean, stretch = finish_pair(noisy, clean, pair_stage, mixture_stage, self.segment_samples, generator)
+        length = min(math.ceil(len(speech) * stretch), self.segment_samples)
+        noisy[length:] = clean[length:] = 0
+        return noisy, clean, length
 
 
 class SegmentDataset(DynamicItemDataset):

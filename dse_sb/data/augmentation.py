@@ -1,0 +1,153 @@
+"""SpeechBrain's time-domain augmentations, applied so that a noisy/clean pair stays aligned and consistent."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from speechbrain.augment import time_domain
+
+from dse_sb.data import augmentation_adapters as adapters
+from dse_sb.data.augmentation_adapters import STAGES, require
+from dse_sb.data.augmentation_sources import AddNoiseAdapter, AddReverbAdapter, SourceAdapter
+from dse_sb.data.noise_source import NoiseSource
+from dse_sb.data.reading import AudioReader, compute_power, downmix_channels
+from dse_sb.errors import DseError, SettingError
+
+ADAPTERS: dict[Any, type[adapters.Adapter]] = {
+    time_domain.AddNoise: AddNoiseAdapter,
+    time_domain.AddReverb: AddReverbAdapter,
+    time_domain.SpeedPerturb: adapters.SpeedPerturbAdapter,
+    time_domain.Resample: adapters.ResampleAdapter,
+    time_domain.DropFreq: adapters.LinearAdapter,
+    time_domain.DropChunk: adapters.DropChunkAdapter,
+    time_domain.FastDropChunk: adapters.FastDropChunkAdapter,
+    time_domain.DoClip: adapters.DoClipAdapter,
+    time_domain.RandAmp: adapters.RandAmpAdapter,
+    time_domain.ChannelDrop: adapters.ChannelAdapter,
+    time_domain.ChannelSwap: adapters.ChannelSwapAdapter,
+    time_domain.CutCat: adapters.CutCatAdapter,
+    time_domain.DropBitResolution: adapters.DegradationAdapter,
+    time_domain.SignFlip: adapters.SignFlipAdapter,
+    time_domain.pink_noise_like: adapters.PinkNoiseAdapter,
+}
+# Under this power, a transform that divides by the peak would overflow.
+MIN_POWER = 1e-20
+
+
+@contextmanager
+def seed_global_generators(seed: int) -> Iterator[None]:
+    """Seed torch's and Python's global generators, which the transforms draw from, and restore them afterwards."""
+    torch_state, python_state = torch.get_rng_state(), random.getstate()
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(torch_state)
+        random.setstate(python_state)
+
+
+class Augmentation:
+    """One entry of a recipe's `augmentations`.
+
+    Args:
+        transform: An item of `speechbrain.augment.time_domain`, or any callable that maps `[1, time]` to `[1, time]`.
+        stage: `speech` or `noise` before mixing, `pair` for both sides with one draw, or `mixture` for the input.
+        probability: The share of segments that it is applied to; for CutCat, the share of batches.
+
+    Raises:
+        SettingError: `transform` would corrupt the target at `stage`, or an argument is invalid.
+    """
+
+    def __init__(self, transform: Any, stage: str, probability: float = 1.0) -> None:
+        function = adapters.get_function(transform)
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.stage, self.probability = stage, probability
+        adapter_class = next((ADAPTERS[key] for key in (function, *type(function).__mro__) if key in ADAPTERS), None)
+        self.adapter = (adapter_class or adapters.Adapter)(transform, stage)
+        with self.name_errors():
+            require(callable(transform), f"transform must be a `!new:` or `!name:` node, not {transform!r}")
+            require(not isinstance(function, type), "transform is a class: create it with `!new:`, not `!name:`")
+            require(stage in STAGES, f"stage must be one of {', '.join(STAGES)}")
+            require(stage in self.adapter.stages, f"{self.adapter.refusal}; use {' or '.join(self.adapter.stages)}")
+            is_probability = isinstance(probability, int | float) and 0 <= probability <= 1
+            require(is_probability, f"probability must be a number from 0 to 1, not {probability!r}")
+
+    @contextmanager
+    def name_errors(self) -> Iterator[None]:
+        """Turn any exception of the transform, whose arguments are the user's, into a `SettingError` that names it."""
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, DseError) else f"{type(error).__name__}: {error}"
+            raise SettingError(f"augmentations: {self.name} at the stage {self.stage}: {cause}") from error
+
+    def apply(self, waveforms: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """Return the augmented `waveforms`, or `waveforms` itself if it or the result is silent."""
+        if compute_power(waveforms) < MIN_POWER:
+            return waveforms
+        with self.name_errors(), seed_global_generators(int(generator.random() * 2**32)), torch.no_grad():
+            result = self.adapter(torch.from_numpy(waveforms.copy())).float().numpy()
+            if type(self.adapter) is adapters.Adapter:
+                require(result.shape == waveforms.shape, f"it turned the shape {waveforms.shape} into {result.shape}")
+            require(math.isfinite(power := compute_power(result)), "it returned NaN or infinity")
+        return result if power >= MIN_POWER else waveforms
+
+
+class Selection(list[Augmentation]):
+    """The augmentations that were drawn for one stage of one segment, in order."""
+
+    def has_channel_augmentation(self) -> bool:
+        """Return whether the input has to keep its channels."""
+        return any(isinstance(entry.adapter, adapters.ChannelAdapter) for entry in self)
+
+    def count_input_samples(self, sample_count: int) -> int:
+        """Return the input length that yields at least `sample_count` samples."""
+        return math.ceil(sample_count * math.prod(entry.adapter.length_factor for entry in self))
+
+    def augment_source(self, waveform: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """Augment and downmix speech or noise: `[time]` or `[time, channels]` -> `[time]`."""
+        channel_entries = [entry for entry in self if isinstance(entry.adapter, adapters.ChannelAdapter)]
+        for entry in channel_entries:
+            waveform = entry.apply(waveform[None], generator)[0]
+        mono_entries = Selection(entry for entry in self if entry not in channel_entries)
+        return mono_entries.augment_rows(downmix_channels(waveform)[None], generator)[0]
+
+    def augment_rows(self, waveforms: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """Apply each augmentation to all rows of `waveforms`, `[rows, time]`, with one draw."""
+        for entry in self:
+            waveforms = entry.apply(waveforms, generator)
+        return waveforms
+
+
+class Augmenter:
+    """A recipe's augmentations by stage, checked against its sample rate and segment length.
+
+    Attributes:
+        stages: The entries of each stage. CutCat is under the key `batch`.
+    """
+
+    def __init__(self, augmentations: Sequence[Augmentation], reader: AudioReader, segment_samples: int) -> None:
+        self.stages = {stage: Selection() for stage in (*STAGES, "batch")}
+        for index, entry in enumerate(augmentations):
+            require(
+                isinstance(entry, Augmentation),
+                f"augmentations[{index}] must be a `!new:{__name__}.Augmentation` with a transform and a stage",
+            )
+            with entry.name_errors():
+                entry.adapter.prepare(reader, segment_samples)
+            if entry.probability > 0:
+                self.stages["batch" if isinstance(entry.adapter, adapters.CutCatAdapter) else entry.stage].append(entry)
+
+    def list_noise_sources(self) -> list[NoiseSource]:
+        """Return the files that AddNoise and AddReverb draw from."""
+        all_adapters = (entry.adapter for selection in self.stages.values() for entry in selection)
+        return [adapter.source for adapter in all_adapters if isinstance(adapter, SourceAdapter) and adapter.source]
+
+    def draw_selection(self, stage: str, generator: np.random.Generator) -> Selection:
+        """Draw which entries of `stage` apply."""
+        return Selection(entry for entry in self.stages[stage] if generator.random() < entry.probability)

@@ -1,0 +1,121 @@
+# dae_logmel with augmentation. Listen to its training pairs with `dse-sb preview dae_logmel_augmented -o pairs/`.
+# Every top-level key is also a command-line option, as in `--lr 0.001`.
+
+# Corpus and output
+data_directory: null  # LibriSpeech or any directory of speech; null selects the demo corpus
+noise_directory: null  # DEMAND or any directory of noise
+manifest_directory: null  # output of `dse-sb prepare`; null prepares manifests inside output_directory
+output_directory: null  # null selects results/<recipe>/<hash of the settings>
+download: false  # download Mini LibriSpeech and DEMAND where no directory is given
+sample_rate: 16000  # Hz; files at other rates are resampled
+
+# Training pairs
+snrs_db: [0, 5, 10]  # each mixture has one of these signal-to-noise ratios
+segment_seconds: 2.0  # duration of a training example, rounded to whole blocks
+augmentations:  # see docs/augmentation.md, which also shows AddReverb and AddNoise with their manifests
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: speech
+      probability: 0.3
+      transform: !new:speechbrain.augment.time_domain.SpeedPerturb
+          orig_freq: !ref <sample_rate>
+          speeds: [90, 95, 105, 110]
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: noise
+      probability: 0.1
+      transform: !name:speechbrain.augment.time_domain.pink_noise_like
+          alpha_low: 0.0
+          alpha_high: 1.0
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: noise
+      probability: 0.5
+      transform: !new:speechbrain.augment.time_domain.SpeedPerturb
+          orig_freq: !ref <sample_rate>
+          speeds: [50, 60, 75, 125, 150, 200]
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: noise
+      probability: 0.2
+      transform: !new:speechbrain.augment.time_domain.DropChunk
+          drop_length_low: !ref <sample_rate> // 20
+          drop_length_high: !ref <sample_rate> // 4
+          drop_count_high: 4
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: noise
+      probability: 0.1
+      transform: !new:speechbrain.augment.time_domain.DropFreq
+          drop_freq_count_high: 2
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: pair
+      probability: 0.3
+      transform: !new:speechbrain.augment.time_domain.RandAmp
+          amp_low: 0.03
+          amp_high: 1.0
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: mixture
+      probability: 0.05
+      transform: !new:speechbrain.augment.time_domain.DoClip
+          clip_low: 0.5
+          clip_high: 0.9
+    - !new:dse_sb.data.augmentation.Augmentation
+      stage: mixture
+      probability: 0.05
+      transform: !new:speechbrain.augment.time_domain.DropBitResolution
+          target_dtype: int8
+remixer: null  # transforms each training batch on the device
+
+# Optimization
+seed: 1234  # determines the initial weights, the order of the data and the noise
+number_of_epochs: 40  # training ends after this many epochs
+time_limit_minutes: null  # or after this time, if it comes first
+batch_size: 8  # segments per step and process
+lr: 0.002  # peak learning rate, which decays linearly to 0 at the first limit
+warmup_steps: 50  # steps of linear warm-up, at most a tenth of the run
+max_grad_norm: 5.0  # the gradient is clipped to this norm
+state_carry_probability: 0.0  # share of batches that a recurrent model starts from the previous batch's state
+precision: fp32  # fp32 or bf16, for the model alone
+init_from: null  # a model directory to fine-tune, or `pretrained`
+fine_tuning_lr: 0.0005  # replaces lr when init_from is set and --lr is not given
+opt_class: !name:torch.optim.AdamW  # called with the named parameters and lr
+    fused: true
+
+# Validation: the loss and SI-SDR after each epoch
+valid_metric: pesq  # selects the best checkpoint: pesq, stoi or si_sdr (also used where pesq is not installed)
+valid_utterance_limit: 24  # validate on at most this many utterances
+valid_interval_steps: 4000  # minimum number of steps between two computations of pesq or stoi
+
+# Execution: these keys and the two limits may change when a run continues
+device: auto  # auto, cpu, cuda or cuda:N
+worker_count: null  # data loader processes; null selects a count for the machine
+cuda_graph: false  # on a GPU, replay the training step as a CUDA graph
+torch_compile: false  # compile the training step with torch.compile, which needs a C++ compiler
+ckpt_interval_minutes: 10.0  # time between checkpoints within an epoch
+tensorboard: false  # also write the learning curves to <output_directory>/tensorboard
+
+# Method
+window_length: !ref <sample_rate> // 125 * 4  # STFT window in samples: 32 ms.
+hop_length: !ref <sample_rate> // 125  # STFT hop in samples: 8 ms.
+n_mels: 40  # Mel bands.
+chunks_per_feature: 7  # Frames per patch.
+patch_hop_frames: 7  # Frames between patches; fewer than chunks_per_feature overlaps them.
+hidden_sizes: [500, 500, 500]  # Units of each hidden layer.
+context_blocks: 32  # Patches that the running noise estimate spans: a power of two, or 0 for none.
+prediction: attenuation  # attenuation, or regression for the paper's direct estimate of the clean feature.
+
+extractor: !new:dse_sb.data.features.LogMelPowerSpectrumExtractor
+  sampling_rate: !ref <sample_rate>
+  window_length: !ref <window_length>
+  hop_length: !ref <hop_length>
+  n_mels: !ref <n_mels>
+  chunks_per_feature: !ref <chunks_per_feature>
+  patch_hop_frames: !ref <patch_hop_frames>
+
+model: !new:dse_sb.models.dense.DenseAutoencoder
+  band_count: !ref <n_mels>
+  frame_count: !ref <chunks_per_feature>
+  feature_scale: log_power
+  hidden_sizes: !ref <hidden_sizes>
+  prediction: !ref <prediction>
+  context_blocks: !ref <context_blocks>
+
+loss: !new:dse_sb.models.losses.SpectralLoss
+  feature_scale: log_power
+  prediction: !ref <prediction>
