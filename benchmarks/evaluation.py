@@ -24,7 +24,7 @@ from dse_sb.evaluation.report import EXCERPT_SECONDS, render_report
 from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording, score_recording
 from dse_sb.evaluation.summary import summarize_results
 
-FILE_COUNT, LOOP_NAME = 6, "loop over pesq and pystoi"
+FILE_COUNT, LOOP_NAME = 3, "loop over pesq and pystoi"
 
 
 def create_recordings(context: Context) -> list[Recording]:

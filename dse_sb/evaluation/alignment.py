@@ -4,7 +4,7 @@ import numpy as np
 
 EXCERPT_SECONDS, MAXIMUM_DELAY_SECONDS = 4, 1
 # A peak counts if it exceeds the RMS of the correlation, and the value at lag 0, by these factors.
-PEAK_TO_RMS_RATIO, PEAK_TO_ORIGIN_RATIO = 12, 1.5
+PEAK_TO_RMS_RATIO, PEAK_TO_ORIGIN_RATIO = 12, 1.1
 WHITENING_EXPONENT = 0.7
 
 

@@ -67,6 +67,9 @@ def score_recordings(
     try:
         results = threads.map(score_index, range(recording_count))
         return list(tqdm(results, "Scoring", recording_count, unit="file", leave=False, disable=None))
+    except KeyboardInterrupt:
+        processes.terminate_workers()
+        raise
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         processes.shutdown(cancel_futures=True)
