@@ -99,9 +99,9 @@ def synthesize_noises(
 
 
 def write_clip(path: Path, waveform: np.ndarray) -> None:
-    """Write `waveform` as 16-bit audio."""
+    """Write `waveform` with a resolution of 14 bits, which makes a FLAC file a fifth smaller than 16 do."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_audio(path, waveform, SAMPLE_RATE, "PCM_16")
+    write_audio(path, np.round(waveform * 2**13) / 2**13, SAMPLE_RATE, "PCM_16")
 
 
 def generate_corpus(output_directory: Path) -> None:

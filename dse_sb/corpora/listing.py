@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from dse_sb.audio import find_audio_files
+from dse_sb.audio import find_audio_names
 from dse_sb.errors import EntryPointError
 
 
@@ -12,7 +12,7 @@ def list_corpus(root: Path) -> list[str]:
     """Return the sorted POSIX paths, relative to `root`, of its audio files. Raise if there is none."""
     if not root.is_dir():
         raise EntryPointError(f"{root} is not a directory")
-    names = [path.relative_to(root).as_posix() for path in find_audio_files(root)]
+    names = find_audio_names(root)
     if not names:
         raise EntryPointError(f"{root} contains no audio files; if it contains archives, unpack them")
     return names

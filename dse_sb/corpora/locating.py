@@ -7,9 +7,10 @@ from pathlib import Path
 
 from dse_sb.corpora.record import get_role, read_record
 from dse_sb.corpora.table import Table
+from dse_sb.errors import CorpusError
 
 ROOT_PREFIX = "$data_root/"
-ROOT_PATTERN = re.compile(r"(?:\$data_(?:root|folder)|\$?\{data_(?:root|folder)\})[/\\]+")
+ROOT_PATTERN = re.compile(r"(?:\$data_(?:root|folder)|\$?\{data_(?:root|folder)\})(?:/+|\\)")
 PROBE_COUNT = 50
 
 
@@ -30,6 +31,8 @@ def list_candidate_roots(manifest_path: Path, data_root: str | Path | None) -> l
     """Return the directories that `$data_root` may stand for, in order of precedence."""
     directory = manifest_path.absolute().parent
     record = read_record(directory, get_role(manifest_path))
+    if record and not record.checksums:
+        raise CorpusError(f"{manifest_path}: its preparation was interrupted; run `dse-sb prepare` again")
     recorded_roots = [Path(record.data_root), (directory / record.relative_data_root).resolve()] if record else []
     if data_root is None:
         return [*recorded_roots, directory]

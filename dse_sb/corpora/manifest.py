@@ -56,7 +56,8 @@ def parse_number(table: Table, name: str, row_index: int) -> float:
     if match := INTEGER_PATTERN.fullmatch(text):
         return int(match[1])
     # 16.000 has a thousands separator or three decimals. The first is safe to assume if `duration` confirms it.
-    if (match := GROUPED_INTEGER_PATTERN.match(text)) and {"duration", "stop"} <= table.columns.keys():
+    has_duration = all(key in table.columns and table.columns[key][row_index] for key in ("duration", "stop"))
+    if has_duration and (match := GROUPED_INTEGER_PATTERN.match(text)):
         return int(re.sub(r"\D", "", match[0]))
     unit = " of samples" if name in ("start", "stop") else ""
     raise table.create_error(row_index, f"{name} is {text!r}, expected a whole number{unit}, in digits only")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -94,12 +95,14 @@ def prepare_files(
         rows = segment_long_rows(rows)
     rows = rows.reset_index(drop=True)
     rows = rows.assign(ID=create_ids(rows), duration=(rows["stop"] - rows["start"]) / rows["sample_rate"])
-    manifest_names = write_manifests(output_directory, role, rows)
     real_root, real_directory = root.resolve(), output_directory.resolve()
     relative_root = os.path.relpath(real_root, real_directory) if real_root.drive == real_directory.drive else real_root
+    record = Record(str(real_root), Path(relative_root).as_posix(), is_automatic=trained_names is not None)
+    # An interruption leaves this record without checksums, so old and new splits are never used together.
+    write_record(output_directory, role, record)
+    manifest_names = write_manifests(output_directory, role, rows)
     checksums = {name: compute_checksum(output_directory / name) for name in manifest_names}
-    is_automatic = trained_names is not None
-    record = Record(str(real_root), Path(relative_root).as_posix(), fingerprint, is_automatic, checksums, skipped)
+    record = replace(record, fingerprint=fingerprint, checksums=checksums, skipped=skipped)
     write_record(output_directory, role, record)
     return Summary(role, root, output_directory, rows, method, record)
 

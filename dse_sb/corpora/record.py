@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from dse_sb.errors import CorpusError
@@ -15,14 +15,17 @@ ADD_NOISE_NAME, ADD_REVERB_NAME = "add_noise.csv", "add_reverb.csv"
 
 @dataclass(frozen=True)
 class Record:
-    """`relative_data_root` starts at the manifest directory. `checksums` maps each manifest's name to its SHA-256."""
+    """`relative_data_root` starts at the manifest directory, and `is_automatic` marks a training run's manifests.
+
+    `checksums` maps each manifest's name to its SHA-256. It is empty until all manifests are written.
+    """
 
     data_root: str
     relative_data_root: str
-    fingerprint: str
     is_automatic: bool
-    checksums: dict[str, str]
-    skipped: dict[str, str]
+    fingerprint: str = ""
+    checksums: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
 def get_manifest_name(role: str, split: str) -> str:

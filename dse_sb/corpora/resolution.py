@@ -38,28 +38,27 @@ def has_manifests(directory: Path | None, role: str) -> bool:
     return directory is not None and any((directory / get_manifest_name(role, split)).exists() for split in SPLITS)
 
 
-def is_intact(directory: Path, record: Record) -> bool:
-    """Return whether the manifests in `directory` are still the ones that `record` describes."""
+def is_edited(directory: Path, record: Record) -> bool:
+    """Return whether a manifest in `directory` differs from the one that `record` describes."""
     paths = {directory / name: checksum for name, checksum in record.checksums.items()}
-    return all(path.exists() and compute_checksum(path) == checksum for path, checksum in paths.items())
+    return any(path.exists() and compute_checksum(path) != checksum for path, checksum in paths.items())
 
 
-def update_manifests(role: str, root: Path, directory: Path, is_given: bool) -> None:
+def update_manifests(role: str, root: Path, directory: Path) -> None:
     """Prepare `root` into `directory`, unless the manifests there are current or are the user's own work."""
-    record = read_record(directory, role)
-    is_own = record is not None and record.is_automatic and is_intact(directory, record)
-    if is_given and not is_own:
-        if record and record.data_root == str(root.resolve()) and not is_current(root, record):
-            logger.warning("%s has changed since %s was prepared; the manifests are used as they are.", root, directory)
-        return
-    if record and is_own and is_current(root, record):
-        return
-    trained_names, training_path = [], directory / get_manifest_name(role, "train")
-    if is_own and training_path.exists():
+    record, trained_names = read_record(directory, role), []
+    if has_manifests(directory, role):
+        if record is None or not record.is_automatic or is_edited(directory, record):
+            if record and record.data_root == str(root.resolve()) and not is_current(root, record):
+                logger.warning(
+                    "%s has changed since %s was prepared; its manifests are used unchanged.", root, directory
+                )
+            return
+        if all((directory / name).exists() for name in record.checksums) and is_current(root, record):
+            return
         logger.info("%s has changed; preparing its manifests again.", root)
-        trained_names = [
-            wav.removeprefix(ROOT_PREFIX) for wav in read_table(training_path, ("wav",), ()).columns["wav"]
-        ]
+        if (path := directory / get_manifest_name(role, "train")).exists():
+            trained_names = [wav.removeprefix(ROOT_PREFIX) for wav in read_table(path, ("wav",), ()).columns["wav"]]
     logger.info("%s", prepare_corpus(role, root, directory, trained_names=trained_names))
 
 
@@ -82,7 +81,7 @@ def load_splits(
 
         root = download_corpus(role)
     if root is not None:
-        update_manifests(role, root, directory, is_given)
+        update_manifests(role, root, directory)
     paths = {split: directory / get_manifest_name(role, split) for split in SPLITS}
     for path in paths.values():
         if not path.exists():

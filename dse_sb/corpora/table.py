@@ -59,22 +59,25 @@ def read_table(path: Path, required_names: tuple[str, ...], optional_names: tupl
     for name in (*required_names, *optional_names):
         if names.count(normalize_name(name)) > 1:
             raise CorpusError(f"{path}, line {header_index + 1}: the column {name} occurs more than once")
-    reader = csv.reader(lines[header_index:], delimiter=delimiter, skipinitialspace=True)
-    header, width = next(reader), len(names)
+    reader = csv.reader(lines[header_index:], delimiter=delimiter, skipinitialspace=True, strict=True)
     # One flat list, sliced by column below: a list per row would keep the garbage collector busy.
-    cells, line_numbers = [], []
+    cells, line_numbers, width, line_number = [], [], len(names), header_index
     try:
+        header = next(reader)
+        line_number += 1
         for row in reader:
+            line_number = header_index + reader.line_num
             if not "".join(row).strip() or row == header:
                 continue
             if len(row) != width:
                 if "".join(row[width:]).strip():
-                    raise csv.Error(f"{len(row)} values for {width} columns; quote values that contain {delimiter!r}")
+                    cause = f"{len(row)} values for {width} columns; quote values that contain {delimiter!r}"
+                    raise CorpusError(f"{path}, line {line_number}: {cause}")
                 row = (row + [""] * width)[:width]
             cells += row
-            line_numbers.append(header_index + reader.line_num)
+            line_numbers.append(line_number)
     except csv.Error as error:
-        raise CorpusError(f"{path}, line {header_index + reader.line_num}: {error}") from error
+        raise CorpusError(f"{path}, line {line_number + 1}: {error}; check the quotation marks") from error
     if not line_numbers:
         raise CorpusError(f"{path}, line {header_index + 1}: no rows follow the header")
     columns = {

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dse_sb.corpora.headers import Header, read_header
+
+FORMATS = [
+    *(("a.wav", {"subtype": subtype}) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM")),
+    ("a.wav", {"format": "WAVEX"}),
+    ("a.flac", {"subtype": "PCM_16"}),
+    ("a.flac", {"subtype": "PCM_24"}),
+    ("a.ogg", {}),
+    ("a.aiff", {}),
+]
+
+
+@given(
+    file_format=st.sampled_from(FORMATS),
+    frame_count=st.integers(100, 40000) | st.sampled_from([4096 * 4, 4096 * 4 + 1]),
+    sample_rate=st.sampled_from([8000, 16000, 44100, 48000]),
+    channel_count=st.integers(1, 2),
+)
+def test_header_equals_libsndfile(tmp_path_factory, file_format, frame_count, sample_rate, channel_count):
+    name, options = file_format
+    path = tmp_path_factory.mktemp("header") / name
+    waveform = np.random.default_rng(0).uniform(-0.3, 0.3, (frame_count, channel_count))
+    soundfile.write(path, waveform, sample_rate, **options)
+    assert read_header(str(path)) == Header(sample_rate, channel_count, soundfile.info(path).frames)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac"])
+@pytest.mark.parametrize(("seconds", "kept_share"), [(0.2, 0.5), (3, 0.1), (3, 0.9), (40, 0.98)])
+def test_truncated_file_is_reported(write_corpus, name, seconds, kept_share):
+    path = write_corpus([name], seconds=seconds) / name
+    assert not read_header(str(path)).error
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept_share)])
+    assert read_header(str(path)).error.startswith(("truncated", "unreadable"))
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.aiff"])
+def test_silence_is_reported_but_leading_silence_is_not(tmp_path, name):
+    waveform = np.zeros(300000)
+    soundfile.write(tmp_path / name, waveform, 16000)
+    assert read_header(str(tmp_path / name)).error.startswith("silent")
+    waveform[-2000:] = np.sin(np.arange(2000)) / 4
+    soundfile.write(tmp_path / name, waveform, 16000)
+    assert read_header(str(tmp_path / name)) == Header(16000, 1, 300000)
+
+
+def test_wav_written_to_a_pipe_is_not_truncated(write_corpus):
+    path = write_corpus(["a.wav"]) / "a.wav"
+    content = path.read_bytes()
+    path.write_bytes(content[:40] + b"\xff" * 4 + content[44:])
+    assert read_header(str(path)) == Header(16000, 1, 4000)
+
+
+@pytest.mark.parametrize("content", [b"", b"RIFF", b"fLaC", b"not audio" * 99, b"RIFF" + b"\xff" * 99])
+def test_invalid_content_is_reported(tmp_path, content):
+    (tmp_path / "a.wav").write_bytes(content)
+    assert read_header(str(tmp_path / "a.wav")).error.startswith(("empty", "unreadable"))
