@@ -1,0 +1,72 @@
+"""Test the claims of Lu et al. (2013): depth, width and pretraining help, and a DAE beats an MMSE enhancer."""
+
+import threading
+from pathlib import Path
+
+from dse_sb.data.mixtures import EvaluationMixtures
+from dse_sb.evaluation.run import evaluate_recordings
+from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording
+from recipes.lu2013 import classical
+from recipes.runner import (
+    SAMPLE_RATE,
+    Row,
+    Run,
+    create_parser,
+    create_test_mixtures,
+    run_script,
+    train_runs,
+    write_table,
+)
+
+EPOCH_COUNT, PRETRAINING_STEP_COUNT = 30, 1000
+GAIN_RULES = {"log_mmse": classical.compute_log_mmse_gain, "wiener": classical.compute_wiener_gain}
+METRICS = ("pesq", "stoi", "si_sdr", "noise_reduction", "speech_distortion")
+# The paper's network sees one patch alone and estimates the clean patch.
+REGRESSION = {"prediction": "regression", "context_blocks": 0}
+PRETRAINED = {"pretraining_steps": PRETRAINING_STEP_COUNT}
+# The name, the hidden layers, further overrides, and the row that differs in one factor.
+VARIANTS = [
+    ("regression_3x500_pretrained", [500] * 3, REGRESSION | PRETRAINED, "regression_3x500"),
+    ("regression_3x500_other_seed", [500] * 3, REGRESSION | {"seed": 2}, "regression_3x500"),
+    ("regression_3x500", [500] * 3, REGRESSION, "regression_2x500"),
+    ("regression_2x500", [500] * 2, REGRESSION, "regression_1x500"),
+    ("regression_1x500", [500], REGRESSION, "regression_1x100"),
+    ("regression_3x100", [100] * 3, REGRESSION, "regression_1x100"),
+    ("regression_1x100", [100], REGRESSION, "log_mmse"),
+    ("attenuation_3x500_pretrained", [500] * 3, PRETRAINED, "attenuation_3x500"),
+    ("attenuation_3x500", [500] * 3, {}, "attenuation_1x500"),
+    ("attenuation_1x500", [500], {}, "attenuation_1x100"),
+    ("attenuation_1x100", [100], {}, "log_mmse"),
+]
+
+
+def evaluate_gain_rule(mixtures: EvaluationMixtures, compute_gain: classical.GainRule, directory: Path) -> None:
+    """Score a classical enhancer as a run's test stage scores its model."""
+    lock = threading.Lock()
+
+    def load_recording(index: int) -> Recording:
+        with lock:
+            name, noisy, clean, snr_db, noise_type = mixtures[index]
+        enhanced = classical.enhance_waveform(noisy, SAMPLE_RATE, compute_gain)
+        signals = {NOISY: noisy[:, None], ENHANCED: enhanced[:, None]}
+        return Recording(name, SAMPLE_RATE, clean[:, None], signals, snr_db, noise_type)
+
+    evaluate_recordings(load_recording, str, len(mixtures), directory, skipped={})
+
+
+def main() -> None:
+    """Score the classical enhancers, train the runs and write `results.md`."""
+    arguments = create_parser(__doc__).parse_args()
+    output = arguments.output
+    rows = [Row(name, output / name / "test") for name in GAIN_RULES]
+    rows += [Row(name, output / name / "test", baseline) for name, *_, baseline in reversed(VARIANTS)]
+    mixtures = create_test_mixtures(arguments.data_directory, arguments.noise_directory, output / "manifests")
+    for name, compute_gain in GAIN_RULES.items():
+        evaluate_gain_rule(mixtures, compute_gain, output / name / "test")
+    runs = [Run(name, "dae_logmel", EPOCH_COUNT, {"hidden_sizes": sizes} | keys) for name, sizes, keys, _ in VARIANTS]
+    for _ in train_runs(runs, arguments):
+        write_table(output / "results.md", rows, METRICS)
+
+
+if __name__ == "__main__":
+    run_script(main)
