@@ -13,50 +13,42 @@ sample_rate: 16000  # Hz; files at other rates are resampled
 snrs_db: [0, 5, 10]  # each mixture has one of these signal-to-noise ratios
 segment_seconds: 2.0  # duration of a training example, rounded to whole blocks
 augmentations:  # see docs/augmentation.md, which also shows AddReverb and AddNoise with their manifests
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: speech
+    - stage: speech
       probability: 0.3
       transform: !new:speechbrain.augment.time_domain.SpeedPerturb
           orig_freq: !ref <sample_rate>
           speeds: [90, 95, 105, 110]
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: noise
-      probability: 0.1
+    - stage: noise
+      probability: 0.05
       transform: !name:speechbrain.augment.time_domain.pink_noise_like
           alpha_low: 0.0
           alpha_high: 1.0
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: noise
-      probability: 0.5
+    - stage: noise
+      probability: 0.4
       transform: !new:speechbrain.augment.time_domain.SpeedPerturb
           orig_freq: !ref <sample_rate>
           speeds: [50, 60, 75, 125, 150, 200]
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: noise
+    - stage: noise
       probability: 0.2
       transform: !new:speechbrain.augment.time_domain.DropChunk
           drop_length_low: !ref <sample_rate> // 20
           drop_length_high: !ref <sample_rate> // 4
           drop_count_high: 4
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: noise
-      probability: 0.1
+    - stage: noise
+      probability: 0.05
       transform: !new:speechbrain.augment.time_domain.DropFreq
           drop_freq_count_high: 2
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: pair
+    - stage: pair
       probability: 0.3
       transform: !new:speechbrain.augment.time_domain.RandAmp
           amp_low: 0.03
           amp_high: 1.0
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: mixture
+    - stage: mixture
       probability: 0.05
       transform: !new:speechbrain.augment.time_domain.DoClip
           clip_low: 0.5
           clip_high: 0.9
-    - !new:dse_sb.data.augmentation.Augmentation
-      stage: mixture
+    - stage: mixture
       probability: 0.05
       transform: !new:speechbrain.augment.time_domain.DropBitResolution
           target_dtype: int8

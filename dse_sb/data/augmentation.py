@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ ADAPTERS: dict[Any, type[adapters.Adapter]] = {
     time_domain.AddReverb: AddReverbAdapter,
     time_domain.SpeedPerturb: adapters.SpeedPerturbAdapter,
     time_domain.Resample: adapters.ResampleAdapter,
-    time_domain.DropFreq: adapters.LinearAdapter,
+    time_domain.DropFreq: adapters.DropFreqAdapter,
     time_domain.DropChunk: adapters.DropChunkAdapter,
     time_domain.FastDropChunk: adapters.FastDropChunkAdapter,
     time_domain.DoClip: adapters.DoClipAdapter,
@@ -98,6 +98,19 @@ class Augmentation:
         return result if power >= MIN_POWER else waveforms
 
 
+def parse_augmentations(entries: Sequence[Any]) -> list[Augmentation]:
+    """Convert a recipe's `augmentations`, each a mapping of the arguments of `Augmentation`, or an instance of it."""
+    for index, entry in enumerate(entries):
+        if not isinstance(entry, Augmentation):
+            keys = set(entry) if isinstance(entry, Mapping) else set()
+            require(
+                keys - {"probability"} == {"transform", "stage"},
+                f"augmentations[{index}] must have the keys transform, stage and, optionally, probability; "
+                f"got {sorted(map(str, keys)) or type(entry).__name__}",
+            )
+    return [entry if isinstance(entry, Augmentation) else Augmentation(**entry) for entry in entries]
+
+
 class Selection(list[Augmentation]):
     """The augmentations that were drawn for one stage of one segment, in order."""
 
@@ -131,13 +144,9 @@ class Augmenter:
         stages: The entries of each stage. CutCat is under the key `batch`.
     """
 
-    def __init__(self, augmentations: Sequence[Augmentation], reader: AudioReader, segment_samples: int) -> None:
+    def __init__(self, augmentations: Sequence[Any], reader: AudioReader, segment_samples: int) -> None:
         self.stages = {stage: Selection() for stage in (*STAGES, "batch")}
-        for index, entry in enumerate(augmentations):
-            require(
-                isinstance(entry, Augmentation),
-                f"augmentations[{index}] must be a `!new:{__name__}.Augmentation` with a transform and a stage",
-            )
+        for entry in parse_augmentations(augmentations):
             with entry.name_errors():
                 entry.adapter.prepare(reader, segment_samples)
             if entry.probability > 0:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import scipy.signal
 import torch
 from speechbrain.augment import time_domain
 from torch import Tensor
@@ -15,6 +16,7 @@ from dse_sb.errors import SettingError
 
 STAGES = ("speech", "noise", "pair", "mixture")
 MIN_SPEED, MAX_SPEED = 50, 200
+NOTCH_HALF_LENGTH = 50  # DropFreq's filter has 101 taps.
 PINK_ALPHA, HIGH_PASS_HZ = 0.5, 20
 
 
@@ -63,10 +65,16 @@ class Adapter:
         return self.transform(waveforms)
 
 
-class LinearAdapter(Adapter):
-    """DropFreq, which draws once per call and applies one zero-phase filter to all rows."""
+class DropFreqAdapter(Adapter):
+    """Takes DropFreq's zero-phase filter from its impulse response, and applies it to all rows by FFT for speed."""
 
     stages = STAGES
+
+    def __call__(self, waveforms: Tensor) -> Tensor:
+        """Return what DropFreq would."""
+        impulse = torch.zeros(1, 2 * NOTCH_HALF_LENGTH + 1)
+        impulse[0, NOTCH_HALF_LENGTH] = 1
+        return torch.from_numpy(scipy.signal.oaconvolve(waveforms.numpy(), self.transform(impulse).numpy(), "same", 1))
 
 
 class SignFlipAdapter(Adapter):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from dse_sb.corpora import Corpus
 from dse_sb.corpora.demand import find_channel_files
-from dse_sb.data.augmentation import Augmentation, Augmenter
+from dse_sb.data.augmentation import Augmenter
 from dse_sb.data.augmentation_adapters import require
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.noise_source import NoiseSource
@@ -155,7 +155,7 @@ def create_training_loader(
     snrs_db: Sequence[float],
     batch_size: int,
     seed: int,
-    augmentations: Sequence[Augmentation] = (),
+    augmentations: Sequence[Any] = (),
     worker_count: int = 0,
     rank: int = 0,
     world_size: int = 1,
