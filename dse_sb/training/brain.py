@@ -60,8 +60,14 @@ class DenoisingBrain(sb.Brain):
 
     def train_model(self, valid_mixtures: Sequence[Any]) -> None:
         """Train until a limit is reached. `valid_mixtures` is this rank's share of the validation set."""
-        with self.loop.signals.record_signals():
-            self.fit(self.loop.iterate_epochs(), self.loop, valid_mixtures, progressbar=False)
+        try:
+            with self.loop.signals.record_signals():
+                self.fit(self.loop.iterate_epochs(), self.loop, valid_mixtures, progressbar=False)
+        except OSError as error:
+            raise TrainingError(
+                f"the run in {self.output_directory} has stopped: {error}. Its checkpoints are intact; "
+                "correct the cause and repeat the command to continue from the last one."
+            ) from error
         if self.progress.skipped_batch_count == self.progress.step > 0:
             raise TrainingError("every training batch had a non-finite loss or gradient, so nothing was trained")
         if self.progress.best_epoch is None:
@@ -79,6 +85,8 @@ class DenoisingBrain(sb.Brain):
             pretraining = getattr(self.hparams, "pretraining", None)
             initialize_model(self.objective.train(), self.loop.iterate_initialization_batches(), pretraining)
         self._wrap_distributed()
+        layers = [layer for layer in self.objective.modules() if getattr(layer, "track_running_stats", False)]
+        self.running_statistics = [buffer for layer in layers for buffer in layer.buffers()]
         if not self.is_restored:
             self.save_checkpoint()
         use_cuda_graph = self.hparams.cuda_graph and self.device != "cpu" and not self.distributed_launch
@@ -89,12 +97,16 @@ class DenoisingBrain(sb.Brain):
 
     def fit_batch(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         """Update the weights on noisy and clean waveforms, `[batch, samples]`, unless the batch is non-finite."""
+        statistics = [buffer.clone() for buffer in self.running_statistics]
         loss = self.training_step(*batch, self.schedule.compute_lr(self.progress))
         if math.isfinite(loss):
             self.progress.loss_sum += loss
             self.progress.loss_count += 1
             self.consecutive_skip_count = 0
         else:
+            # BatchNorm has already updated its statistics in the forward pass.
+            for buffer, previous in zip(self.running_statistics, statistics, strict=True):
+                buffer.copy_(previous)
             self.progress.skipped_batch_count += 1
             self.consecutive_skip_count += 1
             if self.consecutive_skip_count >= MAXIMUM_CONSECUTIVE_SKIPS:

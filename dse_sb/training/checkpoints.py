@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dse_sb.errors import ModelError, TrainingError
+from dse_sb.errors import ModelError
 from dse_sb.files import write_atomically
 
 logger = logging.getLogger(__name__)
@@ -26,19 +26,13 @@ def save_checkpoint(directory: Path, state: dict[str, Any], is_best: bool = Fals
     torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
     for name in [BEST_NAME] * is_best + [LATEST_NAME]:
         path = directory / name
-        try:
-            with write_atomically(path) as temporary_path:
-                with temporary_path.open("wb") as file:
-                    file.write(buffer.getbuffer())
-                    file.flush()
-                    os.fsync(file.fileno())
-                if name == LATEST_NAME and path.exists():
-                    path.replace(directory / PREVIOUS_NAME)
-        except OSError as error:
-            raise TrainingError(
-                f"cannot write {path}: {error.strerror}. Earlier checkpoints are intact; "
-                "correct the cause and repeat the command to continue from the last one."
-            ) from error
+        with write_atomically(path) as temporary_path:
+            with temporary_path.open("wb") as file:
+                file.write(buffer.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+            if name == LATEST_NAME and path.exists():
+                path.replace(directory / PREVIOUS_NAME)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

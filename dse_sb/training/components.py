@@ -10,6 +10,7 @@ import speechbrain as sb
 import torch
 from hyperpyyaml import load_hyperpyyaml
 
+from dse_sb.data.augmentation import parse_augmentations
 from dse_sb.errors import DseError, SettingError
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.inference.model_settings import read_model_settings
@@ -48,6 +49,7 @@ def build_components(recipe: Recipe) -> Components:
         hparams = load_hyperpyyaml(recipe.text)
         # Plain values come from the checked settings, in which paths are absolute.
         hparams |= {key: value for key, value in settings.items() if not isinstance(value, dict | list)}
+        parse_augmentations(hparams["augmentations"])
         denoiser = Denoiser(hparams["extractor"], hparams["model"])
         keys = ("loss", "remixer", "state_carry_probability", "precision", "torch_compile")
         objective = Objective(denoiser, *(hparams[key] for key in keys))

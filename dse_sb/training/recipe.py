@@ -10,7 +10,7 @@ from typing import Any
 
 from hyperpyyaml import resolve_references
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.comments import TaggedScalar
+from ruamel.yaml.comments import Comment, CommentedBase, TaggedScalar
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from dse_sb.errors import SettingError
@@ -59,6 +59,7 @@ def load_recipe(name_or_path: str, override_tokens: Sequence[str] = ()) -> Recip
             raise SettingError(f"{path} lacks the keys {', '.join(missing_keys)}; copy them from a shipped recipe")
         overridden_keys = apply_overrides(tree, override_tokens)
         select_fine_tuning_lr(tree, overridden_keys)
+        remove_comments(tree)
         stream = io.StringIO()
         YAML().dump(tree, stream)
         stream.seek(0)
@@ -105,6 +106,15 @@ def select_fine_tuning_lr(tree: dict[str, Any], overridden_keys: frozenset[str])
         tree["lr"] = tree["fine_tuning_lr"]
     elif "fine_tuning_lr" in overridden_keys:
         raise SettingError("--fine_tuning_lr has an effect only with init_from and without --lr")
+
+
+def remove_comments(node: Any) -> None:
+    """Remove the comments under `node`. ruamel.yaml writes invalid YAML for a comment before a tagged list item."""
+    if isinstance(node, CommentedBase):
+        setattr(node, Comment.attrib, Comment())
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            remove_comments(child)
 
 
 def get_tag(node: Any) -> str:

@@ -10,8 +10,10 @@ import torch
 from dse_sb.corpora import Corpus
 from dse_sb.data.loader import create_training_loader
 from dse_sb.data.mixtures import create_evaluation_mixtures
-from dse_sb.errors import SettingError
+from dse_sb.errors import ModelError, SettingError
 from dse_sb.evaluation import evaluate_mixtures, format_summary
+from dse_sb.inference.export import write_model_graph
+from dse_sb.inference.model_settings import read_model_settings
 from dse_sb.training.brain import DenoisingBrain
 from dse_sb.training.components import Components, build_components
 from dse_sb.training.corpus_setup import DEMO_NOTICE, check_directories, prepare_corpus, record_trained_rows
@@ -19,6 +21,7 @@ from dse_sb.training.curves import check_tensorboard
 from dse_sb.training.distributed import (
     call_on_main,
     count_local_cores,
+    gather_objects,
     get_rank,
     get_world_size,
     join_process_group,
@@ -112,11 +115,19 @@ def train_on_corpus(recipe: Recipe, components: Components, corpus: Corpus, dire
         directory,
     )
     brain.train_model([mixtures[index] for index in range(rank, len(mixtures), world_size)])
+    if skipped_paths := set().union(*gather_objects(set(loader.skipped_files))):
+        logger.warning("Unusable training files that were skipped: %d", len(skipped_paths))
     return brain.progress
 
 
 def evaluate_best_model(hparams: dict[str, Any], corpus: Corpus, directory: Path, progress: Progress) -> dict[str, Any]:
     """Score `directory/model` on the test split, write `directory/test`, and print and return the summary."""
+    if read_model_settings(directory / "model").is_spectral:
+        # With the graph, enhancement is faster and needs no torch. The model directory is complete without it.
+        try:
+            write_model_graph(directory / "model", trust_model_code=True)
+        except (ModelError, ImportError) as error:
+            logger.warning("The model has no ONNX graph and will run on torch: %s", error)
     logger.info("Testing the best model, from epoch %d.", progress.best_epoch)
     mixtures = create_evaluation_mixtures(
         corpus, "test", sample_rate=hparams["sample_rate"], snrs_db=hparams["snrs_db"]

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 from filelock import FileLock, Timeout
 
@@ -21,6 +21,14 @@ RECORD_NAME, CHECKPOINT_DIRECTORY_NAME = "run.json", "checkpoints"
 RECORDED_PACKAGES = ("dse-sb", "speechbrain", "torch", "numpy", "soundfile", "soxr", "pesq", "pystoi")
 
 
+class LogFileHandler(logging.FileHandler):
+    """Prints no traceback on a full disk, which the next checkpoint reports. The message still reaches stderr."""
+
+    @override
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Drop `record`."""
+
+
 @contextmanager
 def open_run_directory(directory: Path, recipe: Recipe, world_size: int) -> Iterator[None]:
     """Lock `directory`, check that any run in it has the settings of `recipe`, and copy the log to `log.txt`."""
@@ -30,7 +38,7 @@ def open_run_directory(directory: Path, recipe: Recipe, world_size: int) -> Iter
         lock.acquire(blocking=False)
     except Timeout as error:
         raise TrainingError(f"output_directory {directory} is in use by another run") from error
-    handler = logging.FileHandler(directory / "log.txt", encoding="utf-8", delay=True)
+    handler = LogFileHandler(directory / "log.txt", encoding="utf-8", errors="backslashreplace", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     try:
         check_existing_run(directory, recipe.get_identity(world_size))
@@ -39,7 +47,8 @@ def open_run_directory(directory: Path, recipe: Recipe, world_size: int) -> Iter
         yield
     finally:
         logging.getLogger("dse_sb").removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()
         lock.release()
 
 

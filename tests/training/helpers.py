@@ -100,3 +100,15 @@ class HarmfulLoss(torch.nn.MSELoss):
 
     def forward(self, enhanced, clean):
         return -super().forward(enhanced, clean)
+
+
+class UnstableBatchNormModel(torch.nn.Module):
+    """Feeds NaN to its BatchNorm layer in half of the training batches."""
+
+    def __init__(self, feature_size):
+        super().__init__()
+        self.normalization = torch.nn.BatchNorm1d(feature_size)
+
+    def forward(self, features):
+        is_nan = self.training and torch.rand(()) < 0.5
+        return features + self.normalization(features.mT * (torch.nan if is_nan else 1)).mT

@@ -146,6 +146,13 @@ def test_value_in_the_file_is_checked(tmp_path):
         load_recipe(str(tmp_path / "edited.yaml"))
 
 
+def test_comment_before_a_tagged_list_item_is_harmless(tmp_path):
+    addition = "layers:  # comment\n  - !new:torch.nn.Dropout\n    p: 0.5\n"
+    (tmp_path / "edited.yaml").write_text(find_recipe("dae_logmel").read_text() + addition)
+    layers = load_recipe(str(tmp_path / "edited.yaml")).settings["layers"]
+    assert layers == [{"class": "torch.nn.Dropout", "arguments": {"p": 0.5}}]
+
+
 def test_unknown_recipe_lists_the_shipped_ones(capsys):
     assert main(["train", "dae_logmell"]) == 1
     assert "dae_logmel," in capsys.readouterr().err

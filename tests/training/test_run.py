@@ -1,7 +1,11 @@
+import errno
 import hashlib
-import importlib.util
 import json
+import multiprocessing
+import os
 import shutil
+import sys
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -154,6 +158,35 @@ def test_non_finite_batches_are_skipped_and_counted(corpus, tmp_path, capsys):
     assert "non-finite" in capsys.readouterr().err
 
 
+def test_non_finite_batch_does_not_reach_running_statistics(corpus, tmp_path):
+    model = "!new:tests.training.helpers.UnstableBatchNormModel {feature_size: !ref <n_mels> * <chunks_per_feature>}"
+    assert train_without_test(corpus, tmp_path, model=model, number_of_epochs=1) == 0
+    progress, weights = read_progress(tmp_path), read_model_weights(tmp_path)
+    assert 0 < weights["model.normalization.num_batches_tracked"] == progress["loss_count"] < progress["step"]
+
+
+def test_full_disk_stops_with_a_message_and_the_run_continues(corpus, finished_run, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patcher:
+        patcher.setattr(os, "fsync", Mock(side_effect=[None] * 4 + [OSError(errno.ENOSPC, "No space left")]))
+        assert train_without_test(corpus, tmp_path) == 1
+    assert "No space left. Its checkpoints are intact" in capsys.readouterr().err
+    assert train_without_test(corpus, tmp_path) == 0
+    assert "Continuing from epoch" in capsys.readouterr().err
+    assert_equal_runs(tmp_path, finished_run)
+
+
+def test_spawned_workers_without_symlinks_give_the_same_run(corpus, finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "symlink", Mock(side_effect=PermissionError))
+    start_method = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        assert main(create_arguments(corpus, tmp_path, worker_count=1)) == 0
+    finally:
+        multiprocessing.set_start_method(start_method, force=True)
+    assert_equal_runs(tmp_path, finished_run)
+    assert (tmp_path / "test" / "report.html").exists()
+
+
 def test_slow_metric_is_computed_at_the_interval_and_at_the_end(corpus, finished_run, tmp_path):
     interval = 2 * read_progress(finished_run)["history"][0]["step"]
     overrides = {"valid_metric": "stoi", "valid_interval_steps": interval, "number_of_epochs": 4}
@@ -165,8 +198,7 @@ def test_slow_metric_is_computed_at_the_interval_and_at_the_end(corpus, finished
 
 
 def test_si_sdr_selects_where_pesq_is_not_installed(corpus, tmp_path, monkeypatch):
-    find_spec = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: name != "pesq" and find_spec(name, *rest))
+    monkeypatch.setitem(sys.modules, "pesq", None)
     assert train_without_test(corpus, tmp_path, valid_metric="pesq", number_of_epochs=1) == 0
     assert json.loads((tmp_path / "run.json").read_text())["valid_metric"] == "si_sdr"
 
