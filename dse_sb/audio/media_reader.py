@@ -1,5 +1,6 @@
 """Block-wise reading of MP3, M4A and the sound track of a video, through the FFmpeg libraries that PyAV bundles."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,10 @@ import numpy as np
 from dse_sb.audio.formats import AudioFormat, AudioReader
 from dse_sb.errors import AudioError
 
+logger = logging.getLogger(__name__)
+
 BLOCK_FRAMES = 2**15
+MAX_INVALID_PACKET_COUNT = 50
 # A jump in the timestamps within this range, in seconds, is a dropout. A longer one is a new clock.
 MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.05, 600
 
@@ -69,13 +73,27 @@ def open_media_reader(path: Path) -> Iterator[AudioReader]:
         yield audio_format, blocks
 
 
+def decode_packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
+    """Yield the decoded frames. Like a player, skip a few invalid packets of a lossy codec, as joined MP3s have."""
+    invalid_count = 0
+    for packet in container.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            invalid_count += 1
+            if not stream.codec_context.codec.lossy or invalid_count > MAX_INVALID_PACKET_COUNT:
+                raise
+    if invalid_count:
+        logger.warning("%s: skipped %d audio packets that cannot be decoded", path, invalid_count)
+
+
 def decode_frames(path: Path, container: Any, stream: Any, audio_format: AudioFormat) -> Iterator[np.ndarray]:
     """Yield each frame as `[time, channels]`, with silence for a dropout so that sound and picture stay in sync."""
     sample_rate, channel_count = audio_format.sample_rate, audio_format.channel_count
     converter = av.AudioResampler("dbl" if audio_format.dtype == "float64" else "flt")
     expected_time = None
     with convert_errors(path, "cannot decode audio"):
-        for frame in container.decode(stream):
+        for frame in decode_packets(path, container, stream):
             if (frame.sample_rate, frame.layout.nb_channels) != (sample_rate, channel_count):
                 raise AudioError(f"{path}: the sample rate or the channel count changes within the file")
             if frame.time is not None:

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 ENCODER_NAMES = {"mp3": "libmp3lame", "opus": "libopus"}
 LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
 COVER_ART_SUFFIXES = (".flac", ".mp3", ".m4a", ".m4b")
+MP4_BRANDS = {".m4a": "M4A ", ".m4b": "M4B ", ".m4v": "M4V "}
+MP4_SUFFIXES = (".mp4", ".mov", ".3gp", *MP4_BRANDS)
 MAX_DEFAULT_BIT_RATE, DEFAULT_BITS_PER_SAMPLE = 96_000, 3
 
 
@@ -125,8 +127,24 @@ class MediaWriter:
     def encode_frame(self, frame: Any) -> None:
         """Encode and write `frame`. None flushes the encoder and copies the remaining packets."""
         self.copy_packets(np.inf if frame is None else self.sample_index / self.sample_rate)
-        # A raw AAC stream cannot mark the encoder's delay, so the packet before time 0 is dropped.
-        self.container.mux([packet for packet in self.stream.encode(frame) if self.suffix != ".aac" or packet.pts >= 0])
+        for packet in self.stream.encode(frame):
+            if packet.pts < 0 and self.suffix == ".aac":
+                # A raw AAC stream cannot mark the encoder's delay, so the packet before time 0 is dropped.
+                continue
+            if packet.pts < 0 and self.suffix == ".mp3":
+                mark_whole_delay(packet)
+            self.container.mux(packet)
+
+
+def mark_whole_delay(packet: Any) -> None:
+    """Mark all samples up to time 0 as the encoder's delay.
+
+    Below 32 kHz the delay spans two packets, but FFmpeg's MP3 muxer reads only the first, which would shift the audio.
+    """
+    if packet.has_sidedata("skip_samples"):
+        side_data = packet.get_sidedata("skip_samples")
+        side_data.update((-packet.pts).to_bytes(4, "little") + bytes(side_data)[4:])
+        packet.set_sidedata(side_data)
 
 
 @contextmanager
@@ -137,9 +155,14 @@ def open_media_writer(path: Path, name: Path, audio_format: AudioFormat) -> Iter
     """
     with ExitStack() as stack, convert_errors(name, "cannot write audio"):
         source = stack.enter_context(open_container(audio_format.path)) if audio_format.path else None
-        # An MP4 edit list, which marks the exact length, is by default in milliseconds.
-        options = {"movie_timescale": str(audio_format.sample_rate)}
-        with av.open(str(path.absolute()), "w", container_options=options) as container:
+        suffix, muxer, options = name.suffix.lower(), None, {}
+        if suffix in MP4_SUFFIXES:
+            # The edit list, which marks the exact length, is by default in milliseconds.
+            options["movie_timescale"] = str(audio_format.sample_rate)
+        if suffix in MP4_BRANDS:
+            # PyAV refuses cover art for the "ipod" muxer that these suffixes select.
+            muxer, options["brand"] = "mp4", MP4_BRANDS[suffix]
+        with av.open(str(path.absolute()), "w", muxer, container_options=options) as container:
             writer = MediaWriter(container, name, audio_format, source)
             yield writer.write_block, writer.sample_rate
             writer.encode_frame(None)

@@ -1,8 +1,10 @@
 """Block-wise reading and writing through libsndfile."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -39,6 +41,10 @@ OGG_CHANNEL_ORDERS = {
 
 class SequentialFile(soundfile.SoundFile):
     """A `SoundFile` without the seek that follows each read, which makes a FLAC or Ogg decoder search the file."""
+
+    def __init__(self, path: str | Path, *arguments: Any) -> None:
+        # soundfile cannot encode a POSIX name that is not valid UTF-8.
+        super().__init__(path if os.name == "nt" else os.fsencode(path), *arguments)
 
     def seekable(self) -> bool:
         """Return False. An explicit `seek` still works."""
