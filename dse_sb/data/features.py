@@ -45,7 +45,13 @@ def create_precise_transform(window_length: int, hop_length: int) -> ShortTimeFo
 
 
 class SpectralExtractor(TrainableExtractor):
-    """Features of a Hann STFT's power, resynthesized as a gain of at most 1 on the noisy STFT."""
+    """Features of a Hann STFT's power, resynthesized as a gain of at most 1 on the noisy STFT.
+
+    Attributes:
+        feature_scale: What a feature value is: "log_power", "log_magnitude" or "power".
+    """
+
+    feature_scale: str
 
     def __init__(
         self,
@@ -73,6 +79,11 @@ class SpectralExtractor(TrainableExtractor):
     @abstractmethod
     def compute_gains(self, enhanced: Tensor, noisy: Tensor) -> Tensor:
         """Return the amplitude gains, `[batch, frames, bins]`, that turn `noisy` features into `enhanced` ones."""
+
+    def describe_bands(self) -> tuple[Tensor, Tensor]:
+        """Return each band's center in Hz, and the factor from its power to the total power of its bins."""
+        frequencies = torch.fft.rfftfreq(self.window_length, 1 / self.sampling_rate)
+        return frequencies, torch.ones_like(frequencies)
 
     def group_frames(self, frames: Tensor) -> Tensor:
         """`[batch, frames, bands]` -> `[batch, n, *sample_shape]`."""
@@ -134,6 +145,7 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
             Resynthesis averages the gains of overlapping patches. A call always yields non-overlapping ones.
     """
 
+    feature_scale = "log_power"
     filter_bank: Tensor
     interpolation: Tensor
     frame_weights: Tensor
@@ -172,6 +184,11 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
         """`[..., frames, bins]` -> `[..., frames, n_mels]`."""
         return add_floor(power @ self.filter_bank, MEL_FLOOR).log()
 
+    def describe_bands(self) -> tuple[Tensor, Tensor]:
+        """Return each filter's center in Hz, and the factor that undoes its normalization."""
+        areas = self.filter_bank.sum(0).clamp(min=1e-12)
+        return super().describe_bands()[0] @ self.filter_bank / areas, self.interpolation.sum(1) / areas
+
     def group_frames(self, frames: Tensor, hop_frames: int | None = None) -> Tensor:
         """`[batch, frames, n_mels]` -> `[batch, n, n_mels * chunks_per_feature]`."""
         hop_size = (hop_frames or self.patch_hop_frames) * self.n_mels
@@ -206,6 +223,8 @@ class PowerSpectrumExtractor(SpectralExtractor):
         noise: Noise that a call mixes in, or None for clean pairs.
     """
 
+    feature_scale = "power"
+
     def convert_power(self, power: Tensor) -> Tensor:
         """Return `power` as it is."""
         return power
@@ -228,6 +247,8 @@ class LogMagnitudeSpectrumExtractor(SpectralExtractor):
         hop_length: STFT hop in samples.
         noise: Noise that a call mixes in, or None for clean pairs.
     """
+
+    feature_scale = "log_magnitude"
 
     def convert_power(self, power: Tensor) -> Tensor:
         """Return the log-magnitude. The lower bound on `power` keeps the gradient finite on digital silence."""

@@ -14,7 +14,7 @@ from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, convert_from_log_p
 
 
 class DenseAutoencoder(nn.Module):
-    """ReLU layers that enhance one patch or frame at a time.
+    """Dense SiLU layers that enhance one patch or frame at a time. A layer that keeps the width is residual.
 
     Args:
         band_count: Mel bands or frequency bins per frame.
@@ -33,7 +33,7 @@ class DenseAutoencoder(nn.Module):
         band_count: int,
         frame_count: int = 1,
         feature_scale: str = "log_power",
-        hidden_sizes: Sequence[int] = (500, 500, 500),
+        hidden_sizes: Sequence[int] = (256, 256, 256),
         prediction: str = "attenuation",
         context_blocks: int = 0,
     ) -> None:
@@ -52,6 +52,9 @@ class DenseAutoencoder(nn.Module):
         sizes = [feature_size + (2 * band_count if self.context else 0), *hidden_sizes]
         self.hidden_layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
         self.output_layer = nn.Linear(sizes[-1], feature_size)
+        with torch.no_grad():
+            self.output_layer.weight *= 0.1
+            self.output_layer.bias.fill_(-1 if prediction == "attenuation" else 0)
         self.register_buffer("mean", torch.zeros(band_count, 1))
         self.register_buffer("deviation", torch.ones(()))
 
@@ -70,25 +73,40 @@ class DenseAutoencoder(nn.Module):
         self.mean.copy_(log_power.mean((0, 1, 3))[:, None])
         self.deviation.copy_((log_power - self.mean).std().clamp(min=1))
 
-    def compute_input(self, log_power: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """Return the first layer's input, `[batch, n, size]`, and the new state."""
-        log_power = log_power.clamp(min=SILENCE_LOG_POWER)
+    def compute_context(self, log_power: Tensor, *state: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the running minimum and mean, each `[batch, n, band_count]`, if there are any, and the new state."""
         if self.context is None:
-            return (((log_power - self.mean) / self.deviation).flatten(2),)
-        minimum, mean, *new_state = self.context(log_power.mean(3), *state)
+            return [], []
+        mean_log_power = log_power.mean(3).clamp(min=SILENCE_LOG_POWER)
+        minimum, mean, *new_state = self.context(mean_log_power, *(state or self.create_state(log_power.shape[0])))
+        return [minimum, mean], new_state
+
+    def compute_input(self, log_power: Tensor, context: list[Tensor]) -> Tensor:
+        """Return the first layer's input, `[batch, n, size]`: with a context, levels relative to the noise floor."""
+        log_power = log_power.clamp(min=SILENCE_LOG_POWER)
+        if not context:
+            return ((log_power - self.mean) / self.deviation).flatten(2)
+        minimum, mean = context
         parts = [(log_power - minimum[..., None]).flatten(2), mean - minimum, minimum - self.mean[:, 0]]
-        return torch.cat(parts, 2) / self.deviation, *new_state
+        return torch.cat(parts, 2) / self.deviation
+
+    def apply_layer(self, index: int, hidden: Tensor) -> Tensor:
+        """Return the output of hidden layer `index`."""
+        output = F.silu(self.hidden_layers[index](hidden))
+        return output + hidden if index and output.shape[-1] == hidden.shape[-1] else output
 
     def forward(self, features: Tensor, *state: Tensor) -> Tensor | tuple[Tensor, ...]:
         """Enhance `features`, `[batch, n, band_count * frame_count]`. Given a state, return `(features, *state)`."""
         log_power = self.split_bands(features)
-        hidden, *new_state = self.compute_input(log_power, *(state or self.create_state(features.shape[0])))
-        for layer in self.hidden_layers:
-            hidden = F.relu(layer(hidden))
-        output = self.output_layer(hidden).float().reshape_as(log_power)
+        context, new_state = self.compute_context(log_power, *state)
+        hidden = self.compute_input(log_power, context)
+        for index in range(len(self.hidden_layers)):
+            hidden = self.apply_layer(index, hidden)
+        output = self.output_layer(hidden).float()
         if self.prediction == "attenuation":
-            log_power = log_power - 2 * F.softplus(-output)
+            # This is logsigmoid, whose ONNX form underflows to minus infinity.
+            log_power = log_power.flatten(2) - 2 * F.softplus(-output)
         else:
-            log_power = self.mean + self.deviation * output
-        enhanced = convert_from_log_power(log_power.flatten(2), self.feature_scale)
+            log_power = (self.mean + self.deviation * output.reshape_as(log_power)).flatten(2)
+        enhanced = convert_from_log_power(log_power, self.feature_scale)
         return (enhanced, *new_state) if state else enhanced

@@ -1,0 +1,58 @@
+"""The plain way to get training pairs: librosa's features, and one dataset item per window."""
+
+from collections.abc import Iterator, Sequence
+
+import librosa
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from dse_sb.data import features
+from dse_sb.data.extractor import SNRS_DB
+from dse_sb.data.noise import add_noise_snr
+
+
+def compute_windows(extractor: features.TrainableExtractor, waveform: np.ndarray) -> np.ndarray:
+    """Compute with librosa, `[windows, size]`, the feature that `extractor` has the settings of."""
+    if isinstance(extractor, features.RawWaveformExtractor):
+        size = extractor.window_length
+        padded = librosa.util.fix_length(waveform, size=len(waveform) + -len(waveform) % size)
+        return librosa.util.frame(padded, frame_length=size, hop_length=size, axis=0).copy()
+    assert isinstance(extractor, features.SpectralExtractor)
+    magnitude = np.abs(librosa.stft(waveform, n_fft=extractor.window_length, hop_length=extractor.hop_length))
+    if isinstance(extractor, features.LogMelPowerSpectrumExtractor):
+        mel = librosa.feature.melspectrogram(S=magnitude**2, sr=extractor.sampling_rate, n_mels=extractor.n_mels)
+        patch_count = mel.shape[1] // extractor.chunks_per_feature
+        frames = np.log(mel[:, : patch_count * extractor.chunks_per_feature] + 1e-8)
+        patches = frames.reshape(extractor.n_mels, patch_count, extractor.chunks_per_feature)
+        return patches.transpose(1, 0, 2).reshape(patch_count, *extractor.sample_shape)
+    return (magnitude**2 if isinstance(extractor, features.PowerSpectrumExtractor) else np.log(magnitude + 1e-10)).T
+
+
+def generate_pairs(
+    extractor: features.TrainableExtractor, waveform: np.ndarray, noise: np.ndarray
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Mix a random part of `noise` into `waveform`, and yield `(noisy, clean)` per window."""
+    generator = np.random.default_rng()
+    start = generator.integers(max(len(noise) - len(waveform), 1))
+    mixture = add_noise_snr(waveform, noise[start:], float(generator.choice(SNRS_DB)))
+    for noisy, clean in zip(compute_windows(extractor, mixture), compute_windows(extractor, waveform), strict=True):
+        yield torch.from_numpy(noisy), torch.from_numpy(clean)
+
+
+class LibrosaDataset(IterableDataset[tuple[Tensor, Tensor]]):
+    """Streams the pairs of `recordings`, each a path with a start and a duration in seconds (None for all)."""
+
+    def __init__(
+        self,
+        recordings: Sequence[tuple[str, float, float | None]],
+        extractor: features.TrainableExtractor,
+        noise: np.ndarray,
+    ) -> None:
+        self.recordings, self.extractor, self.noise = recordings, extractor, noise
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for path, offset, duration in self.recordings:
+            waveform, _ = librosa.load(path, sr=self.extractor.sampling_rate, offset=offset, duration=duration)
+            yield from generate_pairs(self.extractor, waveform, self.noise)
