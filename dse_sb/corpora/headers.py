@@ -7,6 +7,7 @@ checked against their own headers here, which is also several times faster than 
 import itertools
 import os
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
@@ -17,7 +18,8 @@ from dse_sb.audio import read_audio, read_audio_info
 from dse_sb.errors import AudioError, CorpusError
 
 MAX_BAD_FILE_SHARE, TOLERATED_BAD_FILE_COUNT = 0.2, 4
-HEAD_BYTES, CHUNK_FILE_COUNT, DECODE_FRAME_COUNT = 4096, 256, 1 << 18
+HEAD_BYTES, CHUNK_FILE_COUNT, DECODE_FRAME_COUNT = 4096, 64, 1 << 18
+PROBE_FILE_COUNT, CACHED_HEADER_SECONDS, MAX_THREAD_COUNT = 16, 150e-6, 8
 # A compressed file under this size, after its metadata, may hold nothing but silence.
 METADATA_BYTES, SILENT_BYTES_PER_FRAME = 10000, 0.05
 # Programs that write WAV to a pipe state a data size of about 2**31 or 2**32 bytes.
@@ -112,7 +114,7 @@ def read_header(path: str) -> Header:
         return header if header.error or has_last_frame(path, header) else Header(error="truncated: the end is missing")
     except UnicodeEncodeError:
         return Header(error="the path is not valid UTF-8; rename the file")
-    except AudioError as error:
+    except ValueError as error:
         return Header(error=f"unreadable: {str(error).removeprefix(f'{path}: ')}")
     except OSError as error:
         return Header(error=f"unreadable: {error.strerror}")
@@ -126,10 +128,19 @@ def has_last_frame(path: str, header: Header) -> bool:
         return False
 
 
+def choose_thread_count(paths: list[str]) -> int:
+    """Time a sample of `paths`. Threads overlap waits for storage and decoders, but slow down reads from the cache."""
+    probes = paths[:: len(paths) // PROBE_FILE_COUNT + 1]
+    start_time = time.perf_counter()
+    for path in probes:
+        read_header(path)
+    return MAX_THREAD_COUNT if time.perf_counter() - start_time > CACHED_HEADER_SECONDS * len(probes) else 1
+
+
 def read_headers(paths: list[str]) -> pd.DataFrame:
-    """Return one row per path with the fields of `Header`. Threads overlap the latency of the storage."""
+    """Return one row per path with the fields of `Header`."""
     headers: list[Header] = []
-    executor = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    executor = ThreadPoolExecutor(choose_thread_count(paths) if len(paths) > CHUNK_FILE_COUNT else 1)
     try:
         with tqdm(total=len(paths), desc="Reading headers", unit="file", leave=False, disable=None) as progress:
             chunks = (paths[i : i + CHUNK_FILE_COUNT] for i in range(0, len(paths), CHUNK_FILE_COUNT))

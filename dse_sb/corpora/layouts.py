@@ -41,12 +41,13 @@ def scan_pairs(names: list[str], clean_prefix: str, noisy_prefix: str) -> Layout
 
 def scan_speech(root: Path, names: list[str]) -> Layout:
     """Label any directory of speech. The known layouts are recognized, so that noisy files never become targets."""
+    top_directories = {name.partition("/")[0] for name in names}
+    if "LibriSpeech" in top_directories or all(UTTERANCE_PATTERN.fullmatch(name.rpartition("/")[2]) for name in names):
+        return scan_librispeech(root, names)
     if any("noisy_t" in name for name in names) and find_subsets(names):
         return scan_voicebank(root, names)
-    if {"clean", "noisy"} <= {name.partition("/")[0] for name in names}:
+    if {"clean", "noisy"} <= top_directories:
         return scan_pairs(names, "clean/", "noisy/")
-    if all(UTTERANCE_PATTERN.fullmatch(name.rpartition("/")[2]) for name in names):
-        return scan_librispeech(root, names)
     return Layout(label_speech(names))
 
 

@@ -15,7 +15,18 @@ def list_corpus(root: Path) -> list[str]:
     names = find_audio_names(root)
     if not names:
         raise EntryPointError(f"{root} contains no audio files; if it contains archives, unpack them")
-    return names
+    return drop_aliases(root, names)
+
+
+def drop_aliases(root: Path, names: list[str]) -> list[str]:
+    """Keep one name for a directory that symbolic links make reachable by several, or its files could cross splits."""
+    real_root, first_names = root.resolve(), {}
+    for directory in sorted({name.rpartition("/")[0] for name in names}):
+        real_directory = (real_root / directory).resolve()
+        if real_directory not in first_names or real_directory == real_root / directory:
+            first_names[real_directory] = directory
+    directories = set(first_names.values())
+    return [name for name in names if name.rpartition("/")[0] in directories]
 
 
 def compute_fingerprint(root: Path, names: list[str]) -> str:

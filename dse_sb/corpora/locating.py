@@ -18,13 +18,23 @@ def join_path(root: str, value: str) -> str:
     """Return the path that the cell `value` names. `root` replaces `$data_root`, and precedes a relative path."""
     if match := ROOT_PATTERN.match(value):
         value = value[match.end() :]
-    if value.isascii() and "\\" not in value:
-        return os.path.join(root, value)  # noqa: PTH118 - a Path per row is five times slower
     # A backslash is part of a name or a Windows separator, and macOS decomposes accented letters.
     spellings = [value, value.replace("\\", "/")]
-    spellings += [unicodedata.normalize(form, text) for text in spellings for form in ("NFC", "NFD")]
-    paths = [os.path.join(root, spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH118
+    if not value.isascii():
+        spellings += [unicodedata.normalize(form, text) for text in spellings for form in ("NFC", "NFD")]
+    paths = [os.path.join(root, spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH118 - for speed
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+
+
+def join_paths(root: str, values: list[str]) -> list[str]:
+    """Return `join_path` of each of `values`, with a fast path for the values that preparation writes."""
+    prefix, offset = root.rstrip(os.sep) + os.sep, len(ROOT_PREFIX)
+    return [
+        prefix + value[offset:]
+        if value.startswith(ROOT_PREFIX) and value.isascii() and "\\" not in value
+        else join_path(root, value)
+        for value in values
+    ]
 
 
 def list_candidate_roots(manifest_path: Path, data_root: str | Path | None) -> list[Path]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dse_sb.corpora.headers import check_bad_files, read_headers
-from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_path
+from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_paths
 from dse_sb.corpora.record import get_role
 from dse_sb.corpora.table import Table, read_table
 from dse_sb.files import write_atomically
@@ -77,7 +77,7 @@ def parse_column(table: Table, name: str) -> np.ndarray:
 def check_rows(table: Table, rows: pd.DataFrame, is_invalid: pd.Series, cause: str) -> None:
     """Raise for the first row that `is_invalid` selects. `cause` is formatted with the values of that row."""
     if is_invalid.any():
-        index = int(is_invalid.idxmax())
+        index = rows.index[is_invalid][0]
         raise table.create_error(index, cause.format_map(rows.loc[index]))
 
 
@@ -116,7 +116,7 @@ def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.D
             raise table.create_error(columns[name].index(""), f"{name} is empty")
     numbers = {name: parse_column(table, name) for name in ("duration", *INTEGER_COLUMNS, "snr_db")}
     root = find_data_root(table, data_root)
-    paths = {name: [join_path(root, value) for value in columns[name]] for name in PATH_COLUMNS if name in columns}
+    paths = {name: join_paths(root, columns[name]) for name in PATH_COLUMNS if name in columns}
     rows = pd.DataFrame({**columns, **numbers, **paths}).fillna({"start": 0})
     check_rows(table, rows, rows["ID"].duplicated(), "the ID {ID!r} occurs more than once")
     has_stop = rows["stop"].notna()

@@ -104,7 +104,8 @@ def prepare_files(
     checksums = {name: compute_checksum(output_directory / name) for name in manifest_names}
     record = replace(record, fingerprint=fingerprint, checksums=checksums, skipped=skipped)
     write_record(output_directory, role, record)
-    return Summary(role, root, output_directory, rows, method, record)
+    unused_count = len(names) - len(layout.rows) * (1 + ("noisy_wav" in rows)) - len(layout.skipped)
+    return Summary(role, root, output_directory, rows, method, record, unused_count)
 
 
 def prepare_corpus(

@@ -89,6 +89,13 @@ def load_splits(
     return {split: read_manifest(path, root) for split, path in paths.items()}
 
 
+def check_disjoint(speech: pd.DataFrame, noise: pd.DataFrame) -> None:
+    """Raise if a file is both speech and noise, as when one directory lies inside the other."""
+    shared_paths = noise.loc[noise["wav"].isin(speech["wav"]), "wav"]
+    if len(shared_paths):
+        raise SettingError(f"data_directory and noise_directory both contain {shared_paths.iloc[0]}; separate them")
+
+
 def resolve_corpus(
     *,
     data_directory: Path | None = None,
@@ -122,5 +129,7 @@ def resolve_corpus(
         noise = load_splits("noise", noise_directory, directory, has_manifests(manifest_directory, "noise"), download)
     elif noise_directory:
         raise SettingError("noise_directory has no effect on a corpus of noisy and clean pairs, which is not mixed")
+    if noise and data_directory and noise_directory:
+        check_disjoint(pd.concat(speech.values()), pd.concat(noise.values()))
     names = [get_manifest_name(role, split) for role in DIRECTORY_KEYS if noise or role == "speech" for split in SPLITS]
     return Corpus(speech, noise, is_demo, {name: compute_checksum(directory / name) for name in names})

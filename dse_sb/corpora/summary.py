@@ -21,6 +21,7 @@ class Summary:
     rows: pd.DataFrame
     split_method: str
     record: Record
+    unused_file_count: int
 
     def __str__(self) -> str:
         label, heading = ("noise_type", "noise types") if self.role == "noise" else ("speaker", "speakers")
@@ -41,4 +42,6 @@ class Summary:
         ]
         if len(skipped) > MAX_LISTED_FILE_COUNT:
             lines.append(f"  {get_record_path(self.output_directory, self.role)} lists all of them")
+        if self.unused_file_count:
+            lines.append(f"Unused files: {self.unused_file_count} (further channels, copies, or outside the layout)")
         return "\n".join(lines).encode(errors="backslashreplace").decode()

@@ -45,7 +45,8 @@ def label_voicebank(root: Path, names: list[str]) -> tuple[pd.DataFrame, dict[st
         raise EntryPointError(
             f"{root} is not a VoiceBank-DEMAND directory: expected clean_trainset_28spk_wav or clean_testset_wav"
         )
-    records, skipped = [], {}
+    records = []
+    skipped: dict[str, str] = {}
     for subset, clean_prefix in subsets.items():
         pairs, unmatched = match_pairs(names, clean_prefix, clean_prefix.replace(f"clean_{subset}", f"noisy_{subset}"))
         skipped |= unmatched

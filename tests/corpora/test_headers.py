@@ -4,7 +4,7 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dse_sb.corpora.headers import Header, read_header
+from dse_sb.corpora.headers import Header, read_header, read_headers
 
 FORMATS = [
     *(("a.wav", {"subtype": subtype}) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM")),
@@ -47,6 +47,14 @@ def test_silence_is_reported_but_leading_silence_is_not(tmp_path, name):
     waveform[-2000:] = np.sin(np.arange(2000)) / 4
     soundfile.write(tmp_path / name, waveform, 16000)
     assert read_header(str(tmp_path / name)) == Header(16000, 1, 300000)
+
+
+@pytest.mark.parametrize("thread_count", [1, 4])
+def test_headers_keep_the_order_of_the_paths(write_corpus, monkeypatch, thread_count):
+    monkeypatch.setattr("dse_sb.corpora.headers.choose_thread_count", lambda paths: thread_count)
+    sample_rates = [8000, 16000, 48000]
+    paths = [str(write_corpus([f"{rate}.wav"], sample_rate=rate) / f"{rate}.wav") for rate in sample_rates]
+    assert read_headers(paths * 100)["sample_rate"].tolist() == sample_rates * 100
 
 
 def test_wav_written_to_a_pipe_is_not_truncated(write_corpus):

@@ -111,6 +111,7 @@ def test_clutter_and_symbolic_links_change_nothing(write_corpus, tmp_path):
     expected = prepare_corpus("speech", write_corpus(SPEECH_NAMES, "plain"), tmp_path / "expected")
     root = write_corpus(SPEECH_NAMES[2:])
     (root / "speaker0").symlink_to(tmp_path / "plain" / "speaker0")
+    (root / "alias").symlink_to(root / "speaker1")
     for name in (".DS_Store", "speaker1/._0.flac", "README.txt"):
         (root / name).write_bytes(b"\0\5\26\7")
     contents = {path: path.read_bytes() for path in root.rglob("*.*")}

@@ -100,6 +100,14 @@ def test_interrupted_preparation_is_repeated(resolve, directories, manifest_dire
     assert count_rows(resolve(**directories, manifest_directory=manifest_directory).speech) == 8
 
 
+def test_noise_inside_the_speech_directory_never_becomes_speech(resolve, write_corpus):
+    root = write_corpus([*NAMES, *(f"rain/{index}.wav" for index in range(3))])
+    with pytest.raises(SettingError, match="both contain"):
+        resolve(data_directory=root, noise_directory=root / "rain")
+    write_corpus([f"LibriSpeech/dev-clean/{s}/1/{s}-1-0000.flac" for s in range(3)])
+    assert count_rows(resolve(data_directory=root, noise_directory=root / "rain").speech) == 3
+
+
 def test_pairs_need_no_noise(resolve, directories, write_corpus):
     root = write_corpus([f"{side}/{name}" for side in ("clean", "noisy") for name in NAMES])
     corpus = resolve(data_directory=root)
