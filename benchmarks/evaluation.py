@@ -25,6 +25,7 @@ from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording, score_recordin
 from dse_sb.evaluation.summary import summarize_results
 
 FILE_COUNT, LOOP_NAME = 3, "loop over pesq and pystoi"
+LIMIT_NOTE = "pesq is half of the loop; process start-up and the report, which the loop lacks, are a fixed cost"
 
 
 def create_recordings(context: Context) -> list[Recording]:
@@ -42,12 +43,15 @@ def get_versions(recording: Recording) -> dict[str, np.ndarray]:
 
 def plot_examples(recordings: list[Recording]) -> list[str]:
     """Return the audio and a matplotlib spectrogram figure of each recording as data URLs."""
-    urls = []
+    # specgram warns about bins without energy.
+    urls, dither = [], np.random.default_rng(0).uniform(0, 1e-9, EXCERPT_SECONDS * SAMPLE_RATE)
     for recording in recordings:
         figure = Figure(figsize=(12, 2.5))
         for axes, waveform in zip(figure.subplots(1, 3), get_versions(recording).values(), strict=True):
             excerpt = waveform[: EXCERPT_SECONDS * SAMPLE_RATE]
-            axes.specgram(excerpt[:, 0] + 1e-9, NFFT=512, noverlap=384, Fs=SAMPLE_RATE, vmin=-120, vmax=-40)
+            axes.specgram(
+                excerpt[:, 0] + dither[: len(excerpt)], NFFT=512, noverlap=384, Fs=SAMPLE_RATE, vmin=-120, vmax=-40
+            )
             urls.append(encode_audio(excerpt, SAMPLE_RATE))
         figure.savefig(buffer := io.BytesIO(), format="png")
         urls.append(create_data_url("image/png", buffer.getvalue()))
@@ -73,12 +77,14 @@ def create_cases(context: Context) -> Iterator[Case]:
         partial(run_python, "-m", "dse_sb", "evaluate", *options),
         f"script with a {LOOP_NAME}",
         partial(run_python, scoring_loop.__file__, clean, noisy, enhanced),
+        LIMIT_NOTE,
     )
     yield Case(
         "evaluate_directories",
         partial(evaluate_directories, clean, noisy, output, enhanced_directories=[enhanced]),
         LOOP_NAME,
         lambda: [scoring_loop.score_directory(clean, system) for system in (noisy, enhanced)],
+        LIMIT_NOTE,
     )
 
     pairs = [(np.ravel(get_versions(item)[CLEAN]), np.ravel(item.signals[NOISY])) for item in recordings]

@@ -53,7 +53,8 @@ class Recognizer:
 
     def count_errors(self, transcript: str, waveform: np.ndarray) -> int:
         """Return the word edit distance between `transcript` and the recognised text, both normalised."""
-        result = jiwer.process_words(*map(self.normalize_text, (transcript, self.transcribe_waveform(waveform))))
+        hypothesis = self.transcribe_waveform(waveform)
+        result = jiwer.process_words(self.normalize_text(transcript), self.normalize_text(hypothesis))
         return result.substitutions + result.deletions + result.insertions
 
     def normalize_text(self, text: str) -> str:

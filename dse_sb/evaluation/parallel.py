@@ -41,6 +41,9 @@ def score_recordings(
     """
     from tqdm import tqdm
 
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        # NumPy is then imported once, not once per process.
+        multiprocessing.set_forkserver_preload(["__main__", __name__])
     process_count = min(os.process_cpu_count() or 1, MAXIMUM_PROCESS_COUNT)
     processes = ProcessPoolExecutor(process_count, initializer=initialize_worker)
     threads = ThreadPoolExecutor(min(process_count + 1, maximum_loaded_count or recording_count))

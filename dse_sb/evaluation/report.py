@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -63,12 +64,9 @@ def create_example(label: str, result: FileScores, recording: Recording) -> Exam
     return Example(label, result, sample_rate, start_seconds, stop_seconds, waveforms, spectrograms_db)
 
 
-def render_report(
-    summary: dict[str, Any], recordings: Iterable[tuple[str, FileScores, Recording]], history: Sequence[dict[str, Any]]
-) -> str:
-    """Return the page for `summary`, the labelled example `recordings` and a training run's `history`."""
-    examples = [create_example(*entry) for entry in recordings]
-    maximum_db = max(levels.max() for example in examples for levels in example.spectrograms_db.values())
+@cache
+def load_template() -> jinja2.Template:
+    """Compile the page template, with HTML escaping of every value."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dse_sb.evaluation", "."),
         autoescape=True,
@@ -76,7 +74,16 @@ def render_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html.jinja").render(
+    return environment.get_template("report.html.jinja")
+
+
+def render_report(
+    summary: dict[str, Any], recordings: Iterable[tuple[str, FileScores, Recording]], history: Sequence[dict[str, Any]]
+) -> str:
+    """Return the page for `summary`, the labelled example `recordings` and a training run's `history`."""
+    examples = [create_example(*entry) for entry in recordings]
+    maximum_db = max(levels.max() for example in examples for levels in example.spectrograms_db.values())
+    return load_template().render(
         summary=summary,
         problems=describe_problems(summary),
         history=history,
