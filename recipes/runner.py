@@ -61,6 +61,11 @@ def run_script(main: Callable[[], None]) -> None:
         sys.exit(f"error: {error}")
 
 
+def format_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """Return `settings` as arguments of `dse-sb train`."""
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
 def train_run(run: Run, arguments: argparse.Namespace, corpus_keys: Sequence[str]) -> Run:
     """Train `run` in a process with one thread, or continue it if its directory exists."""
     settings = {key: getattr(arguments, key) for key in corpus_keys} | {
@@ -69,7 +74,7 @@ def train_run(run: Run, arguments: argparse.Namespace, corpus_keys: Sequence[str
         "worker_count": 0,
         **run.overrides,
     }
-    command = [sys.executable, "-m", "dse_sb", "train", run.recipe, *(f"--{k}={v}" for k, v in settings.items())]
+    command = [sys.executable, "-m", "dse_sb", "train", run.recipe, *format_overrides(settings)]
     print(f"Training {run.name}: see {settings['output_directory'] / 'log.txt'}", file=sys.stderr)
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

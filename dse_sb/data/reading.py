@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from dse_sb.corpora.demand import find_channel_files
 from dse_sb.errors import AudioError
 
 BLOCK_SECONDS = 2
-CACHE_BYTES = 512 * 2**20
+CACHE_BYTES, MAX_CACHED_RECORDING_BYTES = 512 * 2**20, 32 * 2**20
+SAMPLE_BYTES = 4
+LOSSLESS_SUFFIXES = (".wav", ".flac", ".aif", ".aiff")
 RESAMPLING_MARGIN_SECONDS = 0.05
 LEVEL_PROBE_COUNT = 8
 # -100 dBFS: below the quantization noise of 16-bit audio, above the residue that a lossy codec leaves in silence.
@@ -54,6 +57,11 @@ def downmix_channels(waveform: np.ndarray) -> np.ndarray:
     return waveform[:, 0] if channel_count == 1 else np.einsum("ij->i", waveform) / np.float32(channel_count)
 
 
+def is_lossless(path: str) -> bool:
+    """Return whether the suffix of `path` names a format whose samples do not depend on where decoding starts."""
+    return path.lower().endswith(LOSSLESS_SUFFIXES)
+
+
 def compute_power(waveform: np.ndarray) -> float:
     """Return the mean square of `waveform`, or 0 if it is empty."""
     samples = waveform.reshape(-1)
@@ -63,15 +71,15 @@ def compute_power(waveform: np.ndarray) -> float:
 class AudioReader:
     """Reads any span of a recording by seeking.
 
-    Files are decoded in blocks on a fixed grid, so a span has the same samples whether or not it was cached, also
-    for a resampled or lossy file. The cache keeps the first `cache_bytes` that are decoded: under random access, no
-    eviction policy has a higher hit rate. It is empty in a pickled copy.
+    A span has the same samples whether or not it was cached. Resampling and lossy decoding depend on where they
+    start, so such files are decoded in blocks on a fixed grid. The cache keeps the first `cache_bytes` that are
+    decoded: under random access, no eviction policy has a higher hit rate. It is empty in a pickled copy.
     """
 
     def __init__(self, sample_rate: int, cache_bytes: int = CACHE_BYTES) -> None:
         self.sample_rate, self.cache_bytes = sample_rate, cache_bytes
         self.block_samples = BLOCK_SECONDS * sample_rate
-        self.blocks: dict[tuple[Recording, int, bool], np.ndarray] = {}
+        self.cache: dict[tuple[Recording, int | None, bool], np.ndarray] = {}
         self.cached_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,21 +96,37 @@ class AudioReader:
         stop = recording.count_samples(self.sample_rate) if stop is None else stop
         if stop <= start:
             raise UnreadableFileError(recording.path, f"{recording.path}: the recording is empty")
+        if keep_channels or recording.sample_rate != self.sample_rate or not is_lossless(recording.path):
+            return self.read_blocks(recording, start, stop, keep_channels)
+        if (waveform := self.read_whole_recording(recording)) is not None:
+            return waveform[start:stop].copy()
+        offset = recording.start
+        return downmix_channels(read_frames(recording.path, offset + start, offset + stop, self.sample_rate))
+
+    def store_samples(self, key: tuple[Recording, int | None, bool], samples: np.ndarray) -> None:
+        """Cache `samples`, which are a block or with the index None a whole recording, if they fit."""
+        if self.cached_bytes + samples.nbytes <= self.cache_bytes:
+            self.cache[key] = samples
+            self.cached_bytes += samples.nbytes
+
+    def read_whole_recording(self, recording: Recording) -> np.ndarray | None:
+        """Return `recording` from the cache, where it is stored first. Return None if it is too large or damaged."""
+        key = (recording, None, False)
+        free_bytes = min(self.cache_bytes - self.cached_bytes, MAX_CACHED_RECORDING_BYTES)
+        if key not in self.cache and (recording.stop - recording.start) * SAMPLE_BYTES <= free_bytes:
+            with suppress(UnreadableFileError):
+                self.store_samples(key, downmix_channels(read_frames(*recording)))
+        return self.cache.get(key)
+
+    def read_blocks(self, recording: Recording, start: int, stop: int, keep_channels: bool) -> np.ndarray:
+        """Return samples `start` to `stop` from the blocks that hold them."""
         pieces = []
         for index in range(start // self.block_samples, (stop - 1) // self.block_samples + 1):
-            offset = index * self.block_samples
-            pieces.append(self.read_block(recording, index, keep_channels)[max(start - offset, 0) : stop - offset])
+            key, offset = (recording, index, keep_channels), index * self.block_samples
+            if (block := self.cache.get(key)) is None:
+                self.store_samples(key, block := self.decode_block(*key))
+            pieces.append(block[max(start - offset, 0) : stop - offset])
         return np.concatenate(pieces)
-
-    def read_block(self, recording: Recording, index: int, keep_channels: bool = False) -> np.ndarray:
-        """Return block `index` of `recording`. The caller must not modify it."""
-        block = self.blocks.get((recording, index, keep_channels))
-        if block is None:
-            block = self.decode_block(recording, index, keep_channels)
-            if self.cached_bytes + block.nbytes <= self.cache_bytes:
-                self.blocks[recording, index, keep_channels] = block
-                self.cached_bytes += block.nbytes
-        return block
 
     def decode_block(self, recording: Recording, index: int, keep_channels: bool) -> np.ndarray:
         """Decode block `index`, with enough frames on each side for the resampling filter to settle."""
@@ -128,11 +152,13 @@ class AudioReader:
         Raises:
             UnreadableFileError: The whole recording is silent.
         """
-        block_count = -(-recording.count_samples(self.sample_rate) // self.block_samples)
+        length = recording.count_samples(self.sample_rate)
 
         def read_blocks(stride: int) -> Iterator[np.ndarray]:
-            return (self.read_block(recording, index) for index in range(0, block_count, stride))
+            starts = range(0, length, stride * self.block_samples)
+            return (self.read_span(recording, start, min(start + self.block_samples, length)) for start in starts)
 
+        block_count = length // self.block_samples
         loudest = max(read_blocks(block_count // LEVEL_PROBE_COUNT + 1), key=compute_power, default=np.zeros(0))
         if compute_power(loudest) > SILENCE_POWER:
             return loudest

@@ -18,9 +18,11 @@ from recipes.runner import (
     write_table,
 )
 
-EPOCH_COUNT, PRETRAINING_STEP_COUNT = 30, 1000
+EPOCH_COUNT, PRETRAINING_STEP_COUNT = 25, 600
 GAIN_RULES = {"log_mmse": classical.compute_log_mmse_gain, "wiener": classical.compute_wiener_gain}
 METRICS = ("pesq", "stoi", "si_sdr", "noise_reduction", "speech_distortion")
+PATCHES = {"window_length": 512, "hop_length": 128, "n_mels": 40, "chunks_per_feature": 7}
+COMMON_OVERRIDES = PATCHES | {"batch_size": 8, "lr": 0.002}
 # The paper's network sees one patch alone and estimates the clean patch.
 REGRESSION = {"prediction": "regression", "context_blocks": 0}
 PRETRAINED = {"pretraining_steps": PRETRAINING_STEP_COUNT}
@@ -37,6 +39,10 @@ VARIANTS = [
     ("attenuation_3x500", [500] * 3, {}, "attenuation_1x500"),
     ("attenuation_1x500", [500], {}, "attenuation_1x100"),
     ("attenuation_1x100", [100], {}, "log_mmse"),
+]
+RUNS = [
+    Run(name, "dae_logmel", EPOCH_COUNT, COMMON_OVERRIDES | {"hidden_sizes": sizes} | overrides)
+    for name, sizes, overrides, _ in VARIANTS
 ]
 
 
@@ -63,8 +69,7 @@ def main() -> None:
     mixtures = create_test_mixtures(arguments.data_directory, arguments.noise_directory, output / "manifests")
     for name, compute_gain in GAIN_RULES.items():
         evaluate_gain_rule(mixtures, compute_gain, output / name / "test")
-    runs = [Run(name, "dae_logmel", EPOCH_COUNT, {"hidden_sizes": sizes} | keys) for name, sizes, keys, _ in VARIANTS]
-    for _ in train_runs(runs, arguments):
+    for _ in train_runs(RUNS, arguments):
         write_table(output / "results.md", rows, METRICS)
 
 

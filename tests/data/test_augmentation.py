@@ -247,3 +247,12 @@ def test_own_transform_is_applied_and_checked(corpus):
             read_epoch(create_loader(corpus, augmentations=[Augmentation(transform, "mixture")]))
     with pytest.raises(SettingError, match=r"augmentations\[0\]"):
         create_loader(corpus, augmentations=[time_domain.SignFlip()])
+
+
+def test_drop_freq_equals_speechbrain(create_augmentation):
+    adapter = create_augmentation("DropFreq", "pair", drop_freq_count_high=3).adapter
+    waveforms = torch.from_numpy(create_noise(1).reshape(2, -1))
+    torch.manual_seed(1)
+    expected = adapter.transform(waveforms)
+    torch.manual_seed(1)
+    torch.testing.assert_close(adapter(waveforms), expected)

@@ -29,24 +29,33 @@ def test_span_equals_slice_of_converted_file(tmp_path, file_rate):
     check_span()
 
 
+@pytest.mark.parametrize("file_rate", [8000, 16000])
 @pytest.mark.parametrize("suffix", ["flac", "ogg", "mp3"])
-def test_cache_does_not_change_samples(tmp_path, suffix):
-    waveforms = {f"a.{suffix}": create_noise(7, sample_rate=16000)}
-    (recording,) = list_recordings(write_manifest(tmp_path, waveforms, 16000))
+def test_cache_does_not_change_samples(tmp_path, suffix, file_rate):
+    waveforms = {f"a.{suffix}": create_noise(7, sample_rate=file_rate)}
+    (recording,) = list_recordings(write_manifest(tmp_path, waveforms, file_rate))
     whole = AudioReader(SAMPLE_RATE).read_span(recording)
     np.testing.assert_array_equal(AudioReader(SAMPLE_RATE, 0).read_span(recording, 30000, 50000), whole[30000:50000])
 
 
-def test_long_file_is_read_by_seeking_into_bounded_cache(tmp_path, monkeypatch):
-    (recording,) = list_recordings(write_manifest(tmp_path, {"a.wav": create_noise(60)}))
+@pytest.mark.parametrize(
+    ("name", "cache_bytes", "expected_reads"),
+    [
+        ("a.wav", 200_000, [(400_000, 404_000)] * 2),
+        ("a.wav", 2_000_000, [(0, 480_000)]),
+        ("a.ogg", 200_000, [(400_000, 416_000)]),
+    ],
+)
+def test_file_is_read_by_seeking_or_from_bounded_cache(tmp_path, monkeypatch, name, cache_bytes, expected_reads):
+    (recording,) = list_recordings(write_manifest(tmp_path, {name: create_noise(60)}))
     reads, read_audio = [], reading.read_audio
     monkeypatch.setattr(reading, "read_audio", lambda *arguments: reads.append(arguments[1:]) or read_audio(*arguments))
-    reader = AudioReader(SAMPLE_RATE, 200_000)
+    reader = AudioReader(SAMPLE_RATE, cache_bytes)
     for _ in range(2):
         reader.read_span(recording, 400_000, 404_000)[:] = 0
-    assert reads == [(400_000, 416_000)]
+    assert reads == expected_reads
     assert reader.read_span(recording)[400_000:404_000].all()
-    assert 0 < sum(block.nbytes for block in reader.blocks.values()) <= 200_000
+    assert sum(samples.nbytes for samples in reader.cache.values()) <= cache_bytes
     assert len(pickle.dumps(reader)) < 200
 
 
