@@ -1,5 +1,6 @@
 """CSV manifests: one row per file or per segment of a file, in the form that SpeechBrain loads."""
 
+import contextlib
 import logging
 import re
 from pathlib import Path
@@ -68,9 +69,12 @@ def parse_column(table: Table, name: str) -> np.ndarray:
     if name not in table.columns:
         return np.full(len(table.line_numbers), np.nan)
     cells = table.columns[name]
-    digits = "".join(cells) if name in INTEGER_COLUMNS else "".join(cell.replace(".", "", 1) for cell in cells)
-    if digits.isdecimal() and all(cells) and "." not in cells:
-        return np.fromiter(map(float, cells), float)
+    if cells.count(cells[0]) == len(cells):
+        return np.full(len(cells), parse_number(table, name, 0), float)
+    text = "".join(cells)
+    if (text if name in INTEGER_COLUMNS else text.replace(".", "")).isdecimal():
+        with contextlib.suppress(ValueError):
+            return np.fromiter(map(float, cells), float)
     return np.array([parse_number(table, name, index) for index in range(len(cells))], float)
 
 

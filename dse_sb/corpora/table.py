@@ -1,7 +1,7 @@
 """Reads a CSV file as a spreadsheet or a text editor saves it."""
 
+import codecs
 import csv
-import io
 import itertools
 import re
 from dataclasses import dataclass
@@ -29,9 +29,10 @@ class Table:
 def read_lines(path: Path) -> list[str]:
     """Return the lines of a UTF-8 file, with their terminators."""
     try:
-        return io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="").readlines()
+        lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+        return list(map(bytes.decode, lines))
     except UnicodeDecodeError as error:
-        line_number = error.object.count(b"\n", 0, error.start) + 1
+        line_number = lines.index(error.object) + 1
         raise CorpusError(f'{path}, line {line_number}: the text is not UTF-8; save it as "CSV UTF-8"') from error
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror}") from error
@@ -67,7 +68,7 @@ def read_table(path: Path, required_names: tuple[str, ...], optional_names: tupl
         line_number += 1
         for row in reader:
             line_number = header_index + reader.line_num
-            if not "".join(row).strip() or row == header:
+            if not row or not (row[0].strip() or "".join(row).strip()) or row == header:
                 continue
             if len(row) != width:
                 if "".join(row[width:]).strip():
