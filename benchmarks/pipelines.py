@@ -80,7 +80,8 @@ def create_cases(context: Context) -> Iterator[Case]:
     loader = create_loader(corpus)
     count_items(loader)
     note = "Decoding takes most of the time on both sides."
-    yield Case("first epoch", lambda: count_items(create_loader(corpus)), "read_audio and AddNoise", stock)
+    if context.scale == 1:  # AddNoise reads whole noise files for each batch, which takes minutes on the large input.
+        yield Case("first epoch", lambda: count_items(create_loader(corpus)), "read_audio and AddNoise", stock)
     yield Case("first epoch", lambda: count_items(create_loader(corpus)), "soundfile loop", plain, note)
     yield Case("later epoch", partial(count_items, loader), "soundfile loop", plain)
 

@@ -75,7 +75,7 @@ def train_run(run: Run, arguments: argparse.Namespace, corpus_keys: Sequence[str
         **run.overrides,
     }
     command = [sys.executable, "-m", "dse_sb", "train", run.recipe, *format_overrides(settings)]
-    print(f"Training {run.name}: see {settings['output_directory'] / 'log.txt'}", file=sys.stderr)
+    print(f"Training {run.name}: see {arguments.output / run.name / 'log.txt'}", file=sys.stderr)
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:

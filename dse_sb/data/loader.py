@@ -51,7 +51,7 @@ class BatchDataset(Dataset[BatchResult]):
             batch = self.create_batch(*key)
         except DseError as error:
             batch = error
-        return BatchResult(batch, [source.pop_errors() for source in (self.segments, *self.noise_sources)])
+        return BatchResult(batch, [self.segments.pop_errors(), *(source.pop_errors() for source in self.noise_sources)])
 
     def create_batch(self, epoch: int, indices: list[int]) -> PairBatch:
         """Stack the segments `indices` of `epoch`, and apply the augmentations that act on a batch."""
@@ -201,6 +201,6 @@ def check_augmentations(augmenter: Augmenter, corpus: Corpus, batch_size: int) -
         if manifests and selection.has_channel_augmentation():
             rows = manifests["train"]
             require(
-                (rows["channel_count"] > 1).any() or any(len(find_channel_files(path)) > 1 for path in rows["wav"]),
+                max(rows["channel_count"]) > 1 or any(len(find_channel_files(path)) > 1 for path in rows["wav"]),
                 f"augmentations: ChannelDrop and ChannelSwap need multichannel recordings, but the {stage} is mono",
             )

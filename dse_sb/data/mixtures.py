@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dse_sb.audio import read_audio_info
 from dse_sb.corpora import Corpus
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.noise import mix_pair
@@ -121,8 +120,8 @@ def create_evaluation_mixtures(
 
 
 def is_audible(recording: Recording, reader: AudioReader) -> bool:
-    """Return whether `recording` is above silence. Silence is an error unless it is a piece of a longer recording."""
+    """Return whether `recording` is above silence. A file that is silent throughout is an error."""
     if compute_power(reader.read_span(recording)) > SILENCE_POWER:
         return True
-    reader.find_loud_block(recording._replace(start=0, stop=read_audio_info(recording.path).frame_count))
+    reader.find_loud_block(recording)
     return False

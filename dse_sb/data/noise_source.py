@@ -71,7 +71,8 @@ class NoiseSource:
         for _ in range(MAX_DRAW_COUNT):
             recording = self.all_recordings[int(generator.random() * len(self.all_recordings))]
             try:
-                self.reader.find_loud_block(recording)
+                if self.reader.locate_loud_block(recording) is None:
+                    raise UnreadableFileError(recording.path, f"{recording.path}: the recording is silent")
                 return self.reader.read_span(recording)
             except UnreadableFileError as error:
                 self.errors[error.args[0]] = last_error = error

@@ -101,11 +101,12 @@ class ReadingItem(DynamicItem):
         self.reader, self.keep_channels = reader, keep_channels
 
     def __call__(
-        self, path: str, start: int | str, stop: int | str, sample_rate: int | str, span: tuple[int, ...] = ()
+        self, path: str, start: int | str, stop: int | str, sample_rate: int | str, span: tuple[int, int] | None = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Read `span` of the recording, or raise `AudioError` if its file is unreadable or silent."""
         recording = Recording(path, int(start), int(stop), int(sample_rate))
-        speech = self.reader.read_span(recording, *span, keep_channels=self.keep_channels)
+        first, last = span or (0, None)
+        speech = self.reader.read_span(recording, first, last, self.keep_channels)
         if (power := compute_power(speech)) >= PAUSE_POWER:
             return speech, None
         reference = self.reader.find_loud_block(recording)

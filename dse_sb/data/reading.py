@@ -1,14 +1,13 @@
 """Random access to the audio of manifest rows, at one sample rate and in bounded memory."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dse_sb.audio import read_audio, resample_audio
+from dse_sb.audio import read_audio, read_audio_info, resample_audio
 from dse_sb.corpora.demand import find_channel_files
 from dse_sb.errors import AudioError
 
@@ -81,6 +80,7 @@ class AudioReader:
         self.block_samples = BLOCK_SECONDS * sample_rate
         self.cache: dict[tuple[Recording, int | None, bool], np.ndarray] = {}
         self.cached_bytes = 0
+        self.loud_spans: dict[Recording, tuple[int, int] | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AudioReader, (self.sample_rate, self.cache_bytes)
@@ -147,25 +147,35 @@ class AudioReader:
         return resample_audio(frames, file_rate, self.sample_rate)[offset : offset + self.block_samples].copy()
 
     def find_loud_block(self, recording: Recording) -> np.ndarray:
-        """Return the loudest of a few evenly spaced blocks or, if those are silent, the first that is not.
+        """Return a block that represents the level of `recording` or, if that is silent, of the rest of its file.
 
         Raises:
-            UnreadableFileError: The whole recording is silent.
+            UnreadableFileError: The whole file is silent.
         """
-        length = recording.count_samples(self.sample_rate)
+        path = recording.path
+        if (span := self.locate_loud_block(recording)) is None:
+            try:
+                recording = recording._replace(start=0, stop=read_audio_info(path).frame_count)
+            except AudioError as error:
+                raise UnreadableFileError(path, str(error)) from error
+            span = self.locate_loud_block(recording)
+        if span is None:
+            raise UnreadableFileError(path, f"{path}: the file is silent")
+        return self.read_span(recording, *span)
 
-        def read_blocks(stride: int) -> Iterator[np.ndarray]:
-            starts = range(0, length, stride * self.block_samples)
-            return (self.read_span(recording, start, min(start + self.block_samples, length)) for start in starts)
+    def locate_loud_block(self, recording: Recording) -> tuple[int, int] | None:
+        """Return the span of the loudest of a few blocks, else of the first that is not silent, else None."""
+        if recording not in self.loud_spans:
+            length = recording.count_samples(self.sample_rate)
+            spans = [(start, min(start + self.block_samples, length)) for start in range(0, length, self.block_samples)]
 
-        block_count = length // self.block_samples
-        loudest = max(read_blocks(block_count // LEVEL_PROBE_COUNT + 1), key=compute_power, default=np.zeros(0))
-        if compute_power(loudest) > SILENCE_POWER:
-            return loudest
-        for block in read_blocks(1):
-            if compute_power(block) > SILENCE_POWER:
-                return block
-        raise UnreadableFileError(recording.path, f"{recording.path}: the recording is silent")
+            def measure_power(span: tuple[int, int]) -> float:
+                return compute_power(self.read_span(recording, *span))
+
+            probes = sorted(spans[:: len(spans) // LEVEL_PROBE_COUNT + 1], key=measure_power)
+            audible_spans = (span for span in probes[-1:] + spans if measure_power(span) > SILENCE_POWER)
+            self.loud_spans[recording] = next(audible_spans, None)
+        return self.loud_spans[recording]
 
 
 def read_frames(path: str, start: int, stop: int, expected_rate: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from pathlib import Path
 from dse_sb.evaluation import evaluate_mixtures
 from recipes.runner import Row, Run, create_parser, create_test_mixtures, run_script, train_runs, write_table
 
-EPOCH_COUNT, SEEDS = 60, (1, 2)
+EPOCH_COUNT, SEEDS = 28, (1, 2)
 RECIPES = {"plain": "dae_logmel", "augmented": "dae_logmel_augmented"}
 RUNS = [
     Run(f"{name}_seed{seed}", recipe, EPOCH_COUNT, {"seed": seed}) for seed in SEEDS for name, recipe in RECIPES.items()

@@ -4,10 +4,10 @@ from recipes.runner import Row, Run, create_parser, run_script, train_runs, writ
 
 # The epochs give each recipe about the same time on one core.
 RUNS = [
-    Run("dae_logmel", "dae_logmel", 78),
-    Run("dae_power", "dae_power", 24),
-    Run("dae_logmag", "dae_logmag", 26),
-    Run("waveunet", "waveunet", 14),
+    Run("dae_logmel", "dae_logmel", 28),
+    Run("dae_power", "dae_power", 9),
+    Run("dae_logmag", "dae_logmag", 9),
+    Run("waveunet", "waveunet", 5),
 ]
 
 

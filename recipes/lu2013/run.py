@@ -2,6 +2,7 @@
 
 import threading
 from pathlib import Path
+from typing import Any
 
 from dse_sb.data.mixtures import EvaluationMixtures
 from dse_sb.evaluation.run import evaluate_recordings
@@ -18,7 +19,7 @@ from recipes.runner import (
     write_table,
 )
 
-EPOCH_COUNT, PRETRAINING_STEP_COUNT = 25, 600
+EPOCH_COUNT, PRETRAINING_STEP_COUNT = 8, 300
 GAIN_RULES = {"log_mmse": classical.compute_log_mmse_gain, "wiener": classical.compute_wiener_gain}
 METRICS = ("pesq", "stoi", "si_sdr", "noise_reduction", "speech_distortion")
 PATCHES = {"window_length": 512, "hop_length": 128, "n_mels": 40, "chunks_per_feature": 7}
@@ -27,18 +28,15 @@ COMMON_OVERRIDES = PATCHES | {"batch_size": 8, "lr": 0.002}
 REGRESSION = {"prediction": "regression", "context_blocks": 0}
 PRETRAINED = {"pretraining_steps": PRETRAINING_STEP_COUNT}
 # The name, the hidden layers, further overrides, and the row that differs in one factor.
-VARIANTS = [
+VARIANTS: list[tuple[str, list[int], dict[str, Any], str]] = [
     ("regression_3x500_pretrained", [500] * 3, REGRESSION | PRETRAINED, "regression_3x500"),
     ("regression_3x500_other_seed", [500] * 3, REGRESSION | {"seed": 2}, "regression_3x500"),
-    ("regression_3x500", [500] * 3, REGRESSION, "regression_2x500"),
-    ("regression_2x500", [500] * 2, REGRESSION, "regression_1x500"),
+    ("regression_3x500", [500] * 3, REGRESSION, "regression_1x500"),
     ("regression_1x500", [500], REGRESSION, "regression_1x100"),
-    ("regression_3x100", [100] * 3, REGRESSION, "regression_1x100"),
     ("regression_1x100", [100], REGRESSION, "log_mmse"),
     ("attenuation_3x500_pretrained", [500] * 3, PRETRAINED, "attenuation_3x500"),
     ("attenuation_3x500", [500] * 3, {}, "attenuation_1x500"),
-    ("attenuation_1x500", [500], {}, "attenuation_1x100"),
-    ("attenuation_1x100", [100], {}, "log_mmse"),
+    ("attenuation_1x500", [500], {}, "log_mmse"),
 ]
 RUNS = [
     Run(name, "dae_logmel", EPOCH_COUNT, COMMON_OVERRIDES | {"hidden_sizes": sizes} | overrides)

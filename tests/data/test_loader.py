@@ -84,6 +84,25 @@ def test_pause_gets_noise_at_level_of_its_recording(tmp_path, corpus, floor):
     assert (clean.std(1) < 2e-4).sum() == 12
 
 
+def test_silent_row_of_long_file_is_a_pause_and_not_a_bad_file(tmp_path):
+    waveform = np.concatenate([create_noise(2), np.zeros(2 * SAMPLE_RATE, np.float32)])
+    manifest = write_manifest(tmp_path, {"long.wav": waveform})
+    rows = pd.concat([manifest.assign(stop=16000), manifest.assign(ID="silent", start=16000)], ignore_index=True)
+    loader = create_loader(create_corpus(rows, rows), snrs_db=[0])
+    noisy, clean, _ = read_epoch(loader)
+    np.testing.assert_allclose((noisy - clean).std(1), 0.05, rtol=0.05)
+    assert (clean.any(1).sum(), loader.skipped_files) == (4, {})
+
+
+def test_truncated_flac_is_skipped_although_its_header_is_intact(tmp_path, corpus):
+    corpus.speech["train"] = write_manifest(tmp_path, {f"{index}.flac": create_noise(3, index) for index in range(5)})
+    path = tmp_path / "0.flac"
+    path.write_bytes(path.read_bytes()[:20_000])
+    loader = create_loader(corpus)
+    assert (read_epoch(loader)[1][:, -10:] != 0).any(1).all()
+    assert list(loader.skipped_files) == [str(path)]
+
+
 def test_stereo_and_other_rates_are_converted(tmp_path):
     tone = create_tone(440, 1, sample_rate=44100)
     speech = write_manifest(tmp_path, {"a.flac": np.stack([tone, 0 * tone], 1)}, 44100)
