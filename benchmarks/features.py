@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,9 +19,10 @@ from dse_sb.data.noise import DEMANDNoiseDataset, DEMANDNoiseType
 SAMPLE_RATE, UTTERANCE_SECONDS, UTTERANCE_COUNT = 16_000, 12, 10
 FFT_LIMIT = "Both sides need a float64 FFT to agree within 1e-3 in quiet bins."
 COPY_LIMIT = "Both sides only copy the samples; the extractor also rejects NaN."
+PAIR_LIMIT = "Both sides create two Python tensor objects per frame of a pair."
 
 
-def read_seconds(paths: Iterable, seconds: int) -> np.ndarray:
+def read_seconds(paths: Iterable[str | Path], seconds: int) -> np.ndarray:
     """Return `seconds` of mono audio from `paths`, repeated if they are shorter."""
     pieces: list[np.ndarray] = []
     for path in paths:
@@ -45,8 +47,8 @@ def create_cases(context: Context) -> Iterator[Case]:
     noise = DEMANDNoiseDataset(noise_path.parents[1], DEMANDNoiseType.BUS)
     mel = features.LogMelPowerSpectrumExtractor(SAMPLE_RATE, 512, 128, 40, 7, noise)
     extractors = (
-        (mel, None),
-        (features.PowerSpectrumExtractor(SAMPLE_RATE, 512, 256, noise), FFT_LIMIT),
+        (mel, FFT_LIMIT),
+        (features.PowerSpectrumExtractor(SAMPLE_RATE, 512, 256, noise), PAIR_LIMIT),
         (features.LogMagnitudeSpectrumExtractor(SAMPLE_RATE, 512, 256, noise), FFT_LIMIT),
         (features.RawWaveformExtractor(SAMPLE_RATE, 16_384, noise), COPY_LIMIT),
     )

@@ -11,6 +11,7 @@ from torch.utils.data import IterableDataset
 from dse_sb.data import features
 from dse_sb.data.extractor import SNRS_DB
 from dse_sb.data.noise import add_noise_snr
+from dse_sb.data.spectral_extractor import SpectralExtractor
 
 
 def compute_windows(extractor: features.TrainableExtractor, waveform: np.ndarray) -> np.ndarray:
@@ -19,7 +20,7 @@ def compute_windows(extractor: features.TrainableExtractor, waveform: np.ndarray
         size = extractor.window_length
         padded = librosa.util.fix_length(waveform, size=len(waveform) + -len(waveform) % size)
         return librosa.util.frame(padded, frame_length=size, hop_length=size, axis=0).copy()
-    assert isinstance(extractor, features.SpectralExtractor)
+    assert isinstance(extractor, SpectralExtractor)
     magnitude = np.abs(librosa.stft(waveform, n_fft=extractor.window_length, hop_length=extractor.hop_length))
     if isinstance(extractor, features.LogMelPowerSpectrumExtractor):
         mel = librosa.feature.melspectrogram(S=magnitude**2, sr=extractor.sampling_rate, n_mels=extractor.n_mels)

@@ -17,7 +17,7 @@ remixer: null  # transforms each training batch on the device
 
 # Optimization
 seed: 1234  # determines the initial weights, the order of the data and the noise
-number_of_epochs: 60  # training ends after this many epochs
+number_of_epochs: 100  # training ends after this many epochs
 time_limit_minutes: null  # or after this time, if it comes first
 batch_size: 16  # segments per step and process
 lr: 0.005  # peak learning rate, which decays linearly to 0 at the first limit

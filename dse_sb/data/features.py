@@ -1,23 +1,15 @@
 """The four feature extractors: log-mel patches, power frames, log-magnitude frames and waveform windows."""
 
-from abc import abstractmethod
-from functools import cache
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from dse_sb.data.checks import check_positive_integers
-from dse_sb.data.extractor import (
-    BaseExtractor,
-    Label,
-    Sample,
-    TrainableExtractor,
-    convert_sample,
-)
-from dse_sb.data.framing import ShortTimeFourierTransform, overlap_add, split_frames, sum_overlaps
+from dse_sb.data.extractor import BaseExtractor, Label, Sample, TrainableExtractor, convert_sample
+from dse_sb.data.framing import overlap_add, split_frames, sum_overlaps
 from dse_sb.data.noise import DEMANDNoiseDataset
+from dse_sb.data.spectral_extractor import SpectralExtractor
 from dse_sb.errors import SettingError
 
 __all__ = [
@@ -34,96 +26,6 @@ __all__ = [
 ]
 
 MEL_FLOOR, MAGNITUDE_FLOOR = 1e-8, 1e-10
-# Frames that are transformed at a time, so that the intermediate tensors stay in the processor's cache.
-SLICE_SAMPLES = 2**17
-
-
-@cache
-def create_precise_transform(window_length: int, hop_length: int) -> ShortTimeFourierTransform:
-    """Return a float64 Hann STFT. In float32, a bin 80 dB below the peak has a relative error above 1e-3."""
-    return ShortTimeFourierTransform(torch.hann_window(window_length, dtype=torch.float64, device="cpu"), hop_length)
-
-
-class SpectralExtractor(TrainableExtractor):
-    """Features of a Hann STFT's power, resynthesized as a gain of at most 1 on the noisy STFT.
-
-    Attributes:
-        feature_scale: What a feature value is: "log_power", "log_magnitude" or "power".
-    """
-
-    feature_scale: str
-
-    def __init__(
-        self,
-        sampling_rate: int,
-        window_length: int,
-        hop_length: int,
-        noise: DEMANDNoiseDataset | None = None,
-        feature_size: int | None = None,
-        frame_count: int = 1,
-        hop_frames: int = 1,
-    ) -> None:
-        check_positive_integers(window_length=window_length, hop_length=hop_length)
-        shape, window_samples = (
-            (feature_size or 1 + window_length // 2,),
-            (frame_count - 1) * hop_length + window_length,
-        )
-        super().__init__(sampling_rate, shape, window_samples, hop_frames * hop_length, noise)
-        self.window_length, self.hop_length = window_length, hop_length
-        self.stft = ShortTimeFourierTransform(torch.hann_window(window_length), hop_length)
-
-    @abstractmethod
-    def convert_power(self, power: Tensor) -> Tensor:
-        """Map power, `[..., frames, bins]`, to the features of each frame, `[..., frames, bands]`."""
-
-    @abstractmethod
-    def compute_gains(self, enhanced: Tensor, noisy: Tensor) -> Tensor:
-        """Return the amplitude gains, `[batch, frames, bins]`, that turn `noisy` features into `enhanced` ones."""
-
-    def describe_bands(self) -> tuple[Tensor, Tensor]:
-        """Return each band's center in Hz, and the factor from its power to the total power of its bins."""
-        frequencies = torch.fft.rfftfreq(self.window_length, 1 / self.sampling_rate)
-        return frequencies, torch.ones_like(frequencies)
-
-    def group_frames(self, frames: Tensor) -> Tensor:
-        """`[batch, frames, bands]` -> `[batch, n, *sample_shape]`."""
-        return frames
-
-    def compute_spectrogram(self, waveform: Tensor) -> Tensor:
-        """Return the features of a centered, zero-padded STFT: `[time]` -> `[frames, bands]`."""
-        stft = create_precise_transform(self.window_length, self.hop_length)
-        frame_count = 1 + (len(waveform) - self.window_length % 2) // self.hop_length if len(waveform) else 0
-        padded = F.pad(waveform.cpu(), (self.window_length // 2, self.window_length))[None]
-        slice_frames = max(SLICE_SAMPLES // self.window_length, 1)
-        slices = []
-        for start in range(0, max(frame_count, 1), slice_frames):
-            last = min(start + slice_frames, max(frame_count, 1)) - 1
-            samples = padded[:, start * self.hop_length : last * self.hop_length + self.window_length]
-            power = compute_power(stft.compute_spectrum(samples.double()).float())
-            slices.append(self.convert_power(power[0].to(self.stft.window.device)))
-        return torch.cat(slices)[:frame_count]
-
-    def extract_windows(self, waveform: Tensor) -> Tensor:
-        """`[time]` -> `[frames, bins]`."""
-        return self.compute_spectrogram(waveform)
-
-    def extract_features(self, waveform: Tensor) -> Tensor:
-        """`[batch, delay_samples + n * block_samples]` -> `[batch, n, *sample_shape]`."""
-        return self.group_frames(self.convert_power(compute_power(self.stft.compute_spectrum(waveform))))
-
-    def synthesize_waveform(self, features: Tensor, waveform: Tensor) -> Tensor:
-        """Filter the noisy `waveform` by the ratio of the enhanced `features` to its own."""
-        if self.hop_length >= self.window_length:
-            raise SettingError(f"resynthesis needs hop_length={self.hop_length} < window_length={self.window_length}")
-        spectrum = self.stft.compute_spectrum(waveform)
-        noisy = self.group_frames(self.convert_power(compute_power(spectrum)))
-        return self.stft.invert_spectrum(spectrum * self.compute_gains(features, noisy)[..., None])
-
-
-def compute_power(spectrum: Tensor) -> Tensor:
-    """`[..., (real, imaginary)]` -> `[...]`."""
-    real, imaginary = (spectrum * spectrum).unbind(-1)
-    return real + imaginary
 
 
 def add_floor(values: Tensor, floor: float) -> Tensor:
@@ -169,10 +71,9 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
         feature_size = n_mels * chunks_per_feature
         super().__init__(sampling_rate, window_length, hop_length, noise, feature_size, chunks_per_feature, hop_frames)
         self.n_mels, self.chunks_per_feature, self.patch_hop_frames = n_mels, chunks_per_feature, hop_frames
-        # The bank spans 0 to sampling_rate / 2; the last bin of an odd window lies below that.
-        bin_count = 1 + window_length // 2
-        bank = melscale_fbanks(window_length + 1, 0, sampling_rate / 2, n_mels, sampling_rate, "slaney", "slaney")[::2]
-        self.register_buffer("filter_bank", bank[:bin_count].contiguous(), persistent=False)
+        # torchaudio spaces its bins from 0 to half the rate, rounded down. Doubling both is exact for odd values too.
+        bank = melscale_fbanks(window_length + 1, 0, sampling_rate / 2, n_mels, 2 * sampling_rate, "slaney", "slaney")
+        self.register_buffer("filter_bank", bank[: 1 + window_length // 2].clone(), persistent=False)
         # No filter covers 0 Hz or the Nyquist frequency, which take the gain of the nearest band.
         weights = self.filter_bank.clone()
         weights[0, 0] = weights[-1, -1] = 1

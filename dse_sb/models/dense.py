@@ -12,6 +12,8 @@ from dse_sb.errors import SettingError
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER, RunningSpectra
 from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, convert_from_log_power, convert_to_log_power
 
+CONTEXT_BLOCK_COUNTS = (0, *(2**exponent for exponent in range(1, 13)))
+
 
 class DenseAutoencoder(nn.Module):
     """Dense SiLU layers that enhance one patch or frame at a time. A layer that keeps the width is residual.
@@ -42,8 +44,8 @@ class DenseAutoencoder(nn.Module):
         check_positive_integers(**{f"hidden_sizes[{index}]": size for index, size in enumerate(hidden_sizes)})
         if not hidden_sizes:
             raise SettingError("hidden_sizes must list at least one layer")
-        if context_blocks and (context_blocks < 2 or context_blocks.bit_count() != 1):
-            raise SettingError(f"context_blocks must be 0 or a power of two from 2 up, not {context_blocks}")
+        if context_blocks not in CONTEXT_BLOCK_COUNTS:
+            raise SettingError(f"context_blocks must be 0 or a power of two from 2 to 4096, not {context_blocks}")
         self.band_count, self.frame_count = band_count, frame_count
         self.feature_scale = check_choice("feature_scale", feature_scale, FEATURE_SCALES)
         self.prediction = check_choice("prediction", prediction, PREDICTIONS)

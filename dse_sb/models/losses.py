@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dse_sb.data.checks import check_choice
-from dse_sb.data.features import SpectralExtractor
+from dse_sb.data.spectral_extractor import SpectralExtractor
 from dse_sb.errors import SettingError
 from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER

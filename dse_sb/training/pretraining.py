@@ -49,7 +49,7 @@ def pretrain_layers(
             logger.info("Pretrained layer %d: loss %.4g -> %.4g", index + 1, first_loss, last_loss)
         if len(losses) < step_count:
             logger.warning(
-                "Layer %d was pretrained for %d of %d steps: the time for pretraining ended, or batches were not finite.",
+                "Layer %d was pretrained for %d of %d steps: its time ended, or batches were not finite.",
                 *(index + 1, len(losses), step_count),
             )
     return layer_losses
