@@ -32,7 +32,7 @@ def prepare_recipe_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> C
     loader = create_training_loader(
         corpus,
         segment_seconds=components.segment_samples / hparams["sample_rate"],
-        **{key: hparams[key] for key in ("sample_rate", "snrs_db", "batch_size", "seed")},
+        **{key: hparams[key] for key in ("sample_rate", "snrs_db", "batch_size", "seed", "augmentations")},
     )
     optimizer = hparams["opt_class"](objective.named_parameters(), lr=hparams["lr"])
     step = TrainingStep(objective, optimizer, hparams["max_grad_norm"])
