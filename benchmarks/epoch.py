@@ -1,4 +1,7 @@
-"""A training epoch of each dense recipe and the Wave-U-Net, against librosa features in batches of 256 with Adam."""
+"""A training epoch of each dense recipe and the Wave-U-Net, against librosa features in batches of 256 with Adam.
+
+librosa's BLAS threads compete with torch's in the baseline. `OPENBLAS_NUM_THREADS=1` gives its best time.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator
