@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from dse_sb.corpora import demo
+from dse_sb.corpora import demo, read_manifest
 
+LINK_COUNT = 3000
 # Runs `dse-sb train` for a number of steps, then stops it with SIGTERM, which also writes a checkpoint.
 PROBE = """
 import json, resource, signal, sys, time
@@ -36,9 +36,13 @@ print(json.dumps(result))
 
 
 def repeat_training_rows(path: Path, row_count: int) -> None:
-    """Rewrite the manifest at `path` with its rows repeated to `row_count`, under new IDs."""
-    rows = pd.read_csv(path, dtype=str)
-    rows = rows.iloc[np.arange(row_count) % len(rows)]
+    """Repeat the rows of the manifest `path`, through enough distinct links to fill the cache of decoded audio."""
+    rows = read_manifest(path)
+    rows = rows.iloc[np.arange(LINK_COUNT) % len(rows)]
+    link_paths = [path.with_name(f"link-{index}{Path(wav).suffix}") for index, wav in enumerate(rows["wav"])]
+    for link_path, wav in zip(link_paths, rows["wav"], strict=True):
+        link_path.symlink_to(wav)
+    rows = rows.assign(wav=list(map(str, link_paths))).iloc[np.arange(row_count) % LINK_COUNT]
     rows.assign(ID=[f"utterance-{index}" for index in range(row_count)]).to_csv(path, index=False)
 
 

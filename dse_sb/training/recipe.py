@@ -72,6 +72,8 @@ def load_recipe(name_or_path: str, override_tokens: Sequence[str] = ()) -> Recip
     settings = {key: check_value(key, value, RULES.get(key)) for key, value in convert_node(YAML().load(text)).items()}
     if "lr" in settings["opt_class"]["arguments"]:
         raise SettingError("opt_class must not have the argument lr, which the top-level key lr replaces")
+    if settings["init_from"] and settings.get("pretraining_steps"):
+        raise SettingError("pretraining_steps must be 0 with init_from, whose weights replace pretraining")
     settings["snrs_db"] = [float(snr_db) for snr_db in settings["snrs_db"]]
     for key in PATH_KEYS:
         if settings[key] is not None and (key, settings[key]) != ("init_from", "pretrained"):

@@ -27,6 +27,7 @@ from dse_sb.training.distributed import (
     join_process_group,
     select_device,
 )
+from dse_sb.training.heap import retain_large_blocks
 from dse_sb.training.progress import Progress
 from dse_sb.training.recipe import Recipe
 from dse_sb.training.run_directory import open_run_directory, write_run_record
@@ -56,6 +57,7 @@ def run_training(recipe: Recipe) -> dict[str, Any] | None:
             directory = recipe.get_output_directory(world_size)
             call_on_main(lambda: stack.enter_context(open_run_directory(directory, recipe, world_size)))
             corpus = call_on_main(lambda: prepare_corpus(recipe, directory))
+            retain_large_blocks()
             progress = train_on_corpus(recipe, components, corpus, directory)
             if get_rank() > 0:
                 return None

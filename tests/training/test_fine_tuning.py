@@ -14,10 +14,12 @@ def test_harmful_training_leaves_the_source_model_as_the_best(corpus, finished_r
     assert_equal_tensors(read_model_weights(tmp_path), read_model_weights(finished_run))
 
 
-def test_useful_training_replaces_the_source_model_and_keeps_its_normalization(corpus, finished_run, tmp_path):
-    assert train_without_test(corpus, tmp_path, init_from=finished_run / "model", lr=0.002) == 0
-    assert read_progress(tmp_path)["best_epoch"] > 0
-    assert_equal_tensors(read_model_weights(tmp_path)["model.mean"], read_model_weights(finished_run)["model.mean"])
+def test_useful_training_replaces_the_source_model_and_keeps_its_normalization(corpus, tmp_path):
+    source, tuned = tmp_path / "source", tmp_path / "tuned"
+    assert train_without_test(corpus, source, lr=1e-9, number_of_epochs=1) == 0
+    assert train_without_test(corpus, tuned, init_from=source / "model", lr=0.002, seed=1) == 0
+    assert read_progress(tuned)["best_epoch"] > 0
+    assert_equal_tensors(read_model_weights(tuned)["model.mean"], read_model_weights(source)["model.mean"])
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def test_learning_rate_keeps_its_value(lr):
         (["--model", "3"], "model must be"),
         (["--opt_class", "{lr: 0.1}"], "opt_class must not have the argument lr"),
         (["--fine_tuning_lr", "0.1"], "--fine_tuning_lr has an effect only with init_from"),
+        (["--init_from", "pretrained", "--pretraining_steps", "5"], "pretraining_steps must be 0 with init_from"),
         (["lr=0.1"], "unexpected argument 'lr=0.1'"),
     ],
 )

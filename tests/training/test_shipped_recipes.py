@@ -66,3 +66,10 @@ def test_documented_extension_trains_and_enhances(corpus, tmp_path, monkeypatch)
     command = ["enhance", str(tmp_path / "noisy.wav"), "-o", str(tmp_path / "out.wav"), f"--model={directory}/model"]
     assert main(command) != 0
     assert main([*command, "--trust-model-code"]) == 0
+
+
+@pytest.mark.parametrize("overrides", re.findall(r"^\| `(--.*?)`", (ROOT / "docs/extending.md").read_text(), re.M))
+def test_documented_overrides_change_the_recipe(overrides):
+    default, changed = (load_recipe("dae_logmel", tokens) for tokens in ([], overrides.split()))
+    assert any(changed.settings[key] != default.settings[key] for key in ("extractor", "model", "loss", "pretraining"))
+    assert build_components(changed).objective.denoiser(torch.randn(1, 3000)).isfinite().all()
