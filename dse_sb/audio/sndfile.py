@@ -21,7 +21,7 @@ from dse_sb.audio.formats import (
 from dse_sb.errors import AudioError
 
 UNKNOWN_FRAME_COUNT = 2**63 - 1
-BLOCK_SAMPLES = 2**17
+BLOCK_SAMPLES = 2**16
 # libvorbis copies a whole block to the stack, so a long one crashes the process.
 WRITE_FRAMES = 2**16
 # RIFF and AIFF chunk sizes have 32 bits. The rest is room for the header.

@@ -1,9 +1,7 @@
 """The public interface for enhancing arrays, files and live audio."""
 
 import os
-from collections.abc import Generator, Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +19,7 @@ from dse_sb.inference.samples import (
     get_channel_count,
     restore_container,
 )
+from dse_sb.inference.stages import Stage
 from dse_sb.inference.stream import SLICE_SECONDS, Stream
 
 MAX_SURROUND_CHANNEL_COUNT = 8
@@ -79,7 +78,7 @@ class Enhancer:
 
     def create_stream(self, sample_rate: int, channel_count: int | None = None) -> Stream:
         """Return an independent stream for live audio at `sample_rate` Hz. The first chunk can set `channel_count`."""
-        return self._create_stream(check_sample_rate(sample_rate), channel_count, None)
+        return self._create_stream(check_sample_rate(sample_rate), channel_count, 1)
 
     def enhance_waveform(self, waveform: Any, sample_rate: int) -> Any:
         """Enhance `waveform`, `[time]` or `[time, channels]` at `sample_rate` Hz, and return the same type and shape.
@@ -101,12 +100,11 @@ class Enhancer:
 
     def enhance_blocks(
         self, blocks: Iterable[np.ndarray], sample_rate: int, channel_count: int, thread_count: int = 1
-    ) -> Generator[np.ndarray]:
-        """Lazily enhance consecutive `blocks`. If `thread_count` exceeds 1, the output lags by one more block."""
-        with ThreadPoolExecutor(thread_count) if thread_count > 1 else nullcontext() as executor:
-            stream = self._create_stream(check_sample_rate(sample_rate), channel_count, executor)
-            yield from map(stream.process_chunk, blocks)
-            yield stream.flush_output()
+    ) -> Iterator[np.ndarray]:
+        """Lazily enhance consecutive `blocks`. If `thread_count` exceeds 1, the output lags by several blocks."""
+        stream = self._create_stream(check_sample_rate(sample_rate), channel_count, thread_count)
+        yield from map(stream.process_chunk, blocks)
+        yield stream.flush_output()
 
     def enhance_file(
         self,
@@ -125,9 +123,9 @@ class Enhancer:
             self.enhance_blocks, Path(input_path), Path(output_path), sample_rate, overwrite, self.thread_count
         )
 
-    def _create_stream(self, sample_rate: int, channel_count: int | None, executor: Executor | None) -> Stream:
-        def build_stage(count: int) -> tuple[Any, int]:
-            return build_pipeline(self.settings, self.network, sample_rate, count, self.link_channels, executor)
+    def _create_stream(self, sample_rate: int, channel_count: int | None, thread_count: int) -> Stream:
+        def build_stage(count: int) -> tuple[Stage, int]:
+            return build_pipeline(self.settings, self.network, sample_rate, count, self.link_channels, thread_count)
 
         noisy_share = 0.0 if self.max_attenuation_db is None else 10 ** (-float(self.max_attenuation_db) / 20)
         return Stream(build_stage, sample_rate, channel_count, noisy_share)

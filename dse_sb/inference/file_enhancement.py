@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from threading import Event
 
@@ -14,7 +13,7 @@ from dse_sb.errors import AudioError, ModelError
 from dse_sb.inference.samples import check_channel_count, check_sample_rate, convert_to_float
 
 # `Enhancer.enhance_blocks`: (blocks, sample_rate, channel_count, thread_count) -> enhanced blocks.
-EnhanceBlocks = Callable[[Iterable[np.ndarray], int, int, int], Generator[np.ndarray]]
+EnhanceBlocks = Callable[[Iterable[np.ndarray], int, int, int], Iterator[np.ndarray]]
 
 
 def check_output_path(input_path: Path, output_path: Path, overwrite: bool) -> None:
@@ -70,7 +69,7 @@ def enhance_file(
             check_channel_count(audio_format.channel_count)
         except AudioError as error:
             raise AudioError(f"{name}: {error}") from error
-        # Concurrent channels return a block only when the next one has arrived, which a listener would hear as delay.
+        # Concurrent channels return a block only when later ones have arrived, which a listener would hear as delay.
         arguments = (audio_format.sample_rate, audio_format.channel_count, 1 if is_live else thread_count)
-        with closing(enhance_blocks(check_input(blocks), *arguments)) as enhanced:
-            write_blocks(output_path, map(check_output, enhanced), audio_format, sample_rate)
+        enhanced = enhance_blocks(check_input(blocks), *arguments)
+        write_blocks(output_path, map(check_output, enhanced), audio_format, sample_rate)

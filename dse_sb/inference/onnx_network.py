@@ -16,6 +16,8 @@ class OnnxNetwork:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        # Planning for buffer reuse costs a live call 3 % and gains nothing for tensors this small.
+        options.enable_mem_reuse = False
         self.graph = graph
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.input_names = [value.name for value in self.session.get_inputs()]

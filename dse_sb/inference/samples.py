@@ -13,6 +13,7 @@ MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
 MAX_CHANNEL_COUNT = 64
 # 120 dB above full scale. The models' intermediate powers stay within float32 below it.
 MAX_AMPLITUDE = 1e6
+MAX_DOT_SIZE = 8192
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -69,7 +70,9 @@ def convert_to_float(array: np.ndarray, start_index: int = 0) -> np.ndarray:
     if dtype.kind != "f":
         raise AudioError(f"expected floating-point, int16 or int32 samples, not {dtype}")
     samples = array if dtype is FLOAT32 or dtype is FLOAT64 else array.astype(FLOAT64)
-    if not np.abs(samples).max(initial=0) <= MAX_AMPLITUDE:
+    # For a live chunk, a sum of squares is the cheaper test. For a long one, BLAS would start threads.
+    is_valid = samples.size <= MAX_DOT_SIZE and float(np.vdot(samples, samples)) <= MAX_AMPLITUDE**2
+    if not is_valid and not np.abs(samples).max() <= MAX_AMPLITUDE:
         index = np.argwhere(~(np.abs(samples) <= MAX_AMPLITUDE))[0]
         raise AudioError(
             f"sample {start_index + index[0]} is {samples[tuple(index)]}: samples must not be NaN, infinite or above "

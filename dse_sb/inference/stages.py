@@ -4,8 +4,10 @@ A stage maps `[channels, n, ...]` to `[channels, m, ...]`. Its outputs, concaten
 do not depend on how those were divided. It returns what is complete so far, so `m` may differ from `n` or be 0.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Semaphore
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from dse_sb.inference.network import Runner
 from dse_sb.inference.stft import Analyzer, Synthesizer
 
 Stage = Callable[[np.ndarray], np.ndarray]
+MAX_PENDING_CALL_COUNT = 4
 
 
 class DelayLine:
@@ -64,9 +67,8 @@ class SpectralModel:
             padded = np.zeros((1, frame_count, self.bin_count), np.complex64)
             padded[..., :bin_count] = spectrum
             return self(padded)[..., :bin_count]
-        output = self.runner(spectrum[..., None].view(np.float32).mT)
         enhanced = np.empty(spectrum.shape, np.complex64)
-        enhanced.real, enhanced.imag = output[:, :, 0], output[:, :, 1]
+        enhanced[..., None].view(np.float32).mT[...] = self.runner(spectrum[..., None].view(np.float32).mT)
         return enhanced
 
 
@@ -85,33 +87,37 @@ class ResampledModel:
         return self.analyze(self.model(self.synthesize(spectrum)))[..., : spectrum.shape[2]]
 
 
-def combine_channels(stages: Sequence[Stage], executor: Executor | None) -> Stage:
-    """Return a stage that gives each channel to its own stage in `stages`, on the threads of `executor` if any."""
-    if executor is not None:
-        return ConcurrentChannels(stages, executor)
+def combine_channels(stages: Sequence[Stage], thread_count: int) -> Stage:
+    """Return a stage that gives each channel to its own stage in `stages`, `thread_count` of them at a time."""
+    if thread_count > 1:
+        return ConcurrentChannels(stages, thread_count)
     if len(stages) == 1:
         return stages[0]
     return lambda items: np.concatenate([stage(row) for stage, row in zip(stages, items[:, None], strict=True)])
 
 
 class ConcurrentChannels:
-    """Starts each channel's stage on `executor`, and returns the result of the previous call.
+    """Runs each channel's stage on a thread of its own, and returns the result of an earlier call.
 
-    The caller thus decodes, transforms and encodes while the networks run. An empty input collects the last result.
+    The caller thus decodes, transforms and encodes while the networks run. An empty input collects all results.
     """
 
-    def __init__(self, stages: Sequence[Stage], executor: Executor) -> None:
-        self.stages, self.executor = stages, executor
-        self.futures: list[Future[np.ndarray]] = []
+    def __init__(self, stages: Sequence[Stage], thread_count: int) -> None:
+        # An executor's thread ends when the executor is garbage-collected.
+        self.channels = [(ThreadPoolExecutor(1), stage) for stage in stages]
+        self.semaphore = Semaphore(thread_count)
+        self.calls: deque[list[Future[np.ndarray]]] = deque()
 
     def __call__(self, items: np.ndarray) -> np.ndarray:
-        """`[channels, n, ...]` -> `[channels, m, ...]`. `items` must not change until the next call returns."""
-        previous = self.futures
+        """`[channels, n, ...]` -> `[channels, m, ...]`. The caller must not change `items` afterwards."""
+        rows = zip(self.channels, items[:, None], strict=True)
+        self.calls.append([executor.submit(self.run_stage, stage, row) for (executor, stage), row in rows])
+        results = []
+        while len(self.calls) > (MAX_PENDING_CALL_COUNT if items.size else 0):
+            results.append(np.concatenate([future.result() for future in self.calls.popleft()]))
+        return np.concatenate(results, 1) if results else items[:, :0]
 
-        def run_channel(index: int) -> np.ndarray:
-            if previous:
-                previous[index].result()
-            return self.stages[index](items[index, None])
-
-        self.futures = [self.executor.submit(run_channel, index) for index in range(len(items))]
-        return np.concatenate([future.result() for future in previous]) if previous else items[:, :0]
+    def run_stage(self, stage: Stage, row: np.ndarray) -> np.ndarray:
+        """Run `stage` as soon as fewer than `thread_count` others are running."""
+        with self.semaphore:
+            return stage(row)

@@ -2,8 +2,23 @@
 
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
+
+try:
+    # The ufuncs behind `np.fft`, whose Python layer costs a tenth of the time of a live chunk.
+    from numpy.fft._pocketfft_umath import irfft, rfft_n_even
+except ImportError:
+
+    def rfft_n_even(frames: np.ndarray, scale: Any, output: np.ndarray) -> None:
+        """Store `scale` times the real FFT of `frames` in `output`."""
+        output[...] = scale * np.fft.rfft(frames)
+
+    def irfft(spectrum: np.ndarray, scale: Any, output: np.ndarray) -> None:
+        """Store `scale` times the unnormalized inverse real FFT of `spectrum` in `output`."""
+        output[...] = scale * np.fft.irfft(spectrum, output.shape[-1], norm="forward")
+
 
 FAST_FACTORS = 2 * 3 * 5 * 7
 
@@ -15,16 +30,17 @@ def find_fast_size(size: float) -> int:
 
 
 @lru_cache(maxsize=32)
-def create_window(hop_samples: int, scale: float) -> np.ndarray:
-    """Return `scale` times the square root of a periodic Hann window of two hops."""
-    return (scale * np.sin(np.pi * np.arange(2 * hop_samples) / (2 * hop_samples))).astype(np.float32)
+def create_window(hop_samples: int) -> np.ndarray:
+    """Return the square root of a periodic Hann window, `[1, 1, 2 * hop_samples]`, so one frame needs no broadcast."""
+    return np.sin(np.pi * np.arange(2 * hop_samples) / (2 * hop_samples)).astype(np.float32)[None, None]
 
 
 class Analyzer:
     """Computes half-overlapping frames, scaled as if the hop were `scale_samples`. The first is centered on time 0."""
 
     def __init__(self, channel_count: int, hop_samples: int, scale_samples: int) -> None:
-        self.hop_samples, self.window = hop_samples, create_window(hop_samples, 2 * scale_samples)
+        self.hop_samples, self.window = hop_samples, create_window(hop_samples)
+        self.scale = np.array(scale_samples / hop_samples, np.float32)
         self.history = np.zeros((channel_count, hop_samples), np.float32)
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
@@ -38,8 +54,7 @@ class Analyzer:
         if frame_count:
             strides = (extended.strides[0], 4 * hop_samples, 4)
             frames = np.ndarray((channel_count, frame_count, 2 * hop_samples), np.float32, extended, 0, strides)
-            # With the default norm, NumPy transforms float32 input in float64.
-            np.fft.rfft(frames * self.window, norm="forward", out=spectrum)
+            rfft_n_even(frames * self.window, self.scale, spectrum)
         return spectrum
 
 
@@ -47,7 +62,8 @@ class Synthesizer:
     """Inverts `Analyzer`, without delay: the first output sample is the one at time 0."""
 
     def __init__(self, hop_samples: int, scale_samples: int) -> None:
-        self.hop_samples, self.window = hop_samples, create_window(hop_samples, hop_samples / scale_samples)
+        self.hop_samples, self.window = hop_samples, create_window(hop_samples)
+        self.scale = np.array(0.5 / scale_samples, np.float32)
         self.tail: np.ndarray | None = None
 
     def __call__(self, spectrum: np.ndarray) -> np.ndarray:
@@ -56,7 +72,7 @@ class Synthesizer:
         if not frame_count:
             return np.empty((channel_count, 0), np.float32)
         frames = np.empty((channel_count, frame_count, 2 * hop_samples), np.float32)
-        np.fft.irfft(spectrum, 2 * hop_samples, out=frames)
+        irfft(spectrum, self.scale, frames)
         frames *= self.window
         heads, tails, previous = frames[..., :hop_samples], frames[..., hop_samples:], self.tail
         self.tail = tails[:, -1:]

@@ -1,5 +1,6 @@
 """The stream driver, which serves live audio, arrays and files."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -68,8 +69,8 @@ class Stream:
         if len(array) <= self.slice_samples:
             enhanced = self._stage(rows)
         else:
-            starts = range(0, len(array), self.slice_samples)
-            enhanced = np.concatenate([self._stage(rows[:, start : start + self.slice_samples]) for start in starts], 1)
+            slices = np.array_split(rows, math.ceil(len(array) / self.slice_samples), 1)
+            enhanced = np.concatenate([self._stage(part) for part in slices], 1)
         return self._finish_output(enhanced, rows, array)
 
     def flush_output(self) -> Any:

@@ -1,0 +1,180 @@
+"""Enhancement through each interface, beside RNNoise's C call and SpeechBrain's inference interface.
+
+`python -m benchmarks.enhancement SPEECH_DIRECTORY` prints what does not fit the table: the distribution of chunk times,
+the share of the processor's arithmetic peak, and the memory for an hour beside that for a minute.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from speechbrain.inference import WaveformEnhancement
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import rnnoise
+from benchmarks.export import save_recipe_models
+from benchmarks.harness import Case, Context, time_call
+from dse_sb import Enhancer
+from dse_sb.audio import find_audio_files, read_audio, resample_audio, write_audio
+from dse_sb.inference.directory_enhancement import enhance_directory
+from dse_sb.inference.export import export_speechbrain, write_model_graph
+from dse_sb.inference.model_directory import load_denoiser
+
+SMALL_SECONDS, CHUNK_SECONDS = 10, 0.016
+RNNOISE_SCRIPT = """import sys, soundfile
+from benchmarks.rnnoise import enhance_waveform
+waveform, sample_rate = soundfile.read(sys.argv[1], dtype="float32")
+soundfile.write(sys.argv[2], enhance_waveform(waveform, sample_rate), sample_rate)"""
+MEMORY_SCRIPT = """import re, sys, pathlib
+from dse_sb.cli import main
+assert main(sys.argv[1:]) == 0
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])"""
+
+
+def read_noisy_speech(directory: Path, seconds: int, sample_rate: int = 16000) -> np.ndarray:
+    """Return `seconds` of the speech under `directory` in white noise, `[time]`."""
+    parts: list[np.ndarray] = []
+    paths = cycle(find_audio_files(directory))
+    while sum(map(len, parts)) < seconds * sample_rate:
+        samples, file_rate = read_audio(next(paths))
+        parts.append(resample_audio(samples[:, 0], file_rate, sample_rate))
+    speech = np.concatenate(parts)[: seconds * sample_rate]
+    return speech + 0.01 * np.random.default_rng(0).standard_normal(len(speech), np.float32)
+
+
+def split_chunks(waveform: np.ndarray, sample_rate: int) -> list[np.ndarray]:
+    """Return `waveform` as chunks of 16 ms."""
+    chunk_samples = round(sample_rate * CHUNK_SECONDS)
+    return np.split(waveform, range(chunk_samples, len(waveform), chunk_samples))
+
+
+def run_stream(enhancer: Enhancer, chunks: list[np.ndarray], sample_rate: int) -> None:
+    """Pass `chunks` through a new stream."""
+    stream = enhancer.create_stream(sample_rate)
+    for chunk in chunks:
+        stream.process_chunk(chunk)
+    stream.flush_output()
+
+
+def run_python(*arguments: object) -> str:
+    """Run a Python process and return its output."""
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def create_cases(context: Context) -> Iterator[Case]:
+    """Yield the cases for 10 s of audio times `context.scale`."""
+    seconds, directory = SMALL_SECONDS * context.scale, context.work_directory
+    single, dual = (Enhancer.from_pretrained(thread_count=count) for count in (1, 2))
+    waveforms = {rate: read_noisy_speech(context.speech_directory, seconds, rate) for rate in (16000, 48000)}
+    frames = rnnoise.split_frames(waveforms[48000], 48000)
+    baseline = ("RNNoise, C call", lambda: rnnoise.RnnoiseStream().process_frames(frames))
+    runs = {}
+    for rate, waveform in waveforms.items():
+        path = directory / f"{rate}.wav"
+        write_audio(path, waveform, rate)
+        runs["array", rate] = partial(single.enhance_waveform, waveform, rate)
+        runs["WAV file", rate] = partial(single.enhance_file, path, directory / "out.wav", overwrite=True)
+        runs["16 ms chunks", rate] = partial(run_stream, single, split_chunks(waveform, rate), rate)
+    for (interface, rate), run in runs.items():
+        yield Case(f"{interface}, {rate // 1000} kHz, one core", run, *baseline)
+        if rate == 48000:
+            note = "Three times the samples; the target is 0.77"
+            yield Case(f"{interface}, 48 kHz against 16 kHz", run, "16 kHz", runs[interface, 16000], note)
+
+    paths = (directory / "16000.wav", directory / "out.wav")
+    run_command = partial(run_python, "-m", "dse_sb", "enhance", paths[0], "-o", paths[1], "--overwrite")
+    yield Case(
+        "command line, launch to exit", run_command, "RNNoise script", partial(run_python, "-c", RNNOISE_SCRIPT, *paths)
+    )
+
+    stereo = np.stack([waveforms[48000], waveforms[48000][::-1]], 1)
+    write_audio(directory / "stereo.wav", np.tile(stereo, (3, 1)), 48000)
+    for index in range(8 * context.scale):
+        write_audio(directory / "in" / f"{index}.wav", waveforms[16000][: 5 * 16000], 16000)
+    for name, function, input_name, output_name in (
+        ("stereo file", Enhancer.enhance_file, "stereo.wav", "out.wav"),
+        ("directory", enhance_directory, "in", "out"),
+    ):
+        run_dual, run_single = (
+            partial(function, enhancer, directory / input_name, directory / output_name, overwrite=True)
+            for enhancer in (dual, single)
+        )
+        yield Case(f"{name}, two cores", run_dual, "one core", run_single, "Two cores give at most 2")
+    yield from create_recipe_cases(directory, waveforms[16000])
+
+
+def create_recipe_cases(directory: Path, waveform: np.ndarray) -> Iterator[Case]:
+    """Yield each recipe's model on one core, beside the same model in SpeechBrain's `WaveformEnhancement`."""
+    torch.set_num_threads(1)
+    for model_directory in save_recipe_models(directory):
+        write_model_graph(model_directory)
+        export_speechbrain(model_directory, exported_directory := model_directory / "speechbrain")
+        interface = WaveformEnhancement.from_hparams(str(exported_directory), run_opts={"device": "cpu"})
+        run = partial(Enhancer.from_pretrained(model_directory, thread_count=1).enhance_waveform, waveform, 16000)
+        run_baseline = partial(interface.enhance_batch, torch.from_numpy(waveform)[None])
+        yield Case(f"{model_directory.name} model", run, "SpeechBrain enhance_batch", run_baseline)
+
+
+def print_chunk_times(speech_directory: Path) -> None:
+    """Print the median and the 99th percentile of the time per 16 ms chunk."""
+    for rate in (16000, 44100, 48000):
+        stream = Enhancer.from_pretrained().create_stream(rate)
+        chunks = split_chunks(read_noisy_speech(speech_directory, 60, rate), rate)
+        median, tail = np.percentile([time_call(partial(stream.process_chunk, chunk)) for chunk in chunks], [50, 99])
+        print(
+            f"{rate} Hz: latency {stream.latency_seconds:.4f} s, median {median * 1e6:.0f} us, p99 {tail * 1e6:.0f} us"
+        )
+
+
+def print_arithmetic_share(speech_directory: Path) -> None:
+    """Print the rate of the network's matrix arithmetic beside that of a large float32 matrix product."""
+    torch.set_num_threads(1)
+    waveform, enhancer = read_noisy_speech(speech_directory, 60), Enhancer.from_pretrained(thread_count=1)
+    # The counter sees an LSTM's matrix products only without oneDNN's fused operator.
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+        load_denoiser()(torch.from_numpy(waveform[: 4 * 16000])[None])
+    operation_count = counter.get_total_flops() / 4
+    rate = 60 * operation_count / min(time_call(partial(enhancer.enhance_waveform, waveform, 16000)) for _ in range(5))
+    matrix, peak = np.ones((1024, 1024), np.float32), 0.0
+    for _ in range(20):
+        start_time = time.process_time()
+        np.matmul(matrix, matrix)
+        peak = max(peak, 2 * 1024**3 / (time.process_time() - start_time))
+    print(
+        f"{operation_count / 1e6:.0f} MFLOP per audio second at {rate / 1e9:.1f} GFLOP/s; SGEMM {peak / 1e9:.0f} GFLOP/s"
+    )
+
+
+def print_memory(speech_directory: Path) -> None:
+    """Print the command's peak resident memory for a minute and for an hour, with each recipe's model. Linux only."""
+    with tempfile.TemporaryDirectory() as name:
+        directory, minute = Path(name), read_noisy_speech(speech_directory, 60)
+        for minute_count in (1, 60):
+            with soundfile.SoundFile(directory / f"{minute_count}.wav", "w", 16000, 1) as file:
+                for _ in range(minute_count):
+                    file.write(minute)
+        for model_directory in save_recipe_models(directory):
+            write_model_graph(model_directory)
+            arguments = ("-o", directory / "out.wav", "--overwrite", "--model", model_directory)
+            sizes = [
+                int(run_python("-c", MEMORY_SCRIPT, "enhance", directory / f"{n}.wav", *arguments)) for n in (1, 60)
+            ]
+            print(
+                f"{model_directory.name}: {sizes[0] / 1024:.0f} MiB for a minute, {sizes[1] / 1024:.0f} MiB for an hour"
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("speech_directory", type=Path)
+    for print_figures in (print_chunk_times, print_arithmetic_share, print_memory):
+        print_figures(parser.parse_args().speech_directory)

@@ -1,0 +1,105 @@
+"""Export and the SpeechBrain routes, through the examples of docs/export.md."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from dse_sb import Enhancer
+from dse_sb.cli import main
+from dse_sb.errors import AudioError, ModelError
+from dse_sb.inference.export import compare_networks
+from dse_sb.inference.front_end import EnhancementFrontEnd
+from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.inference.torch_network import TorchNetwork
+from tests.inference.helpers import FIXTURE_DIRECTORY, read_code_blocks, read_noisy_speech
+
+ONNX_EXAMPLE, FRONT_END_EXAMPLE, INTERFACE_EXAMPLE = read_code_blocks("export.md", "python")
+ONNX_COMMAND, SPEECHBRAIN_COMMAND = (
+    shlex.split(line)[1:] for line in read_code_blocks("export.md", "sh")[0].splitlines()
+)
+
+
+@pytest.fixture(autouse=True)
+def enter_temporary_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run_example(code):
+    exec(code, variables := {})
+    return variables
+
+
+def check_onnx_example(model_directory, sample_rate):
+    pytest.importorskip("onnxruntime")
+    assert main([*ONNX_COMMAND, "--model", str(model_directory), "--sample-rate", str(sample_rate)]) == 0
+    assert [path.name for path in Path().iterdir()] == ["denoiser.onnx"]
+    np.save("noisy.npy", noisy := np.pad(read_noisy_speech(sample_rate), (9000, 0)))
+    expected = Enhancer.from_pretrained(model_directory).enhance_waveform(noisy, sample_rate)
+    np.testing.assert_allclose(run_example(ONNX_EXAMPLE)["enhanced"], expected, atol=1e-4, rtol=0)
+
+
+def test_onnx_example_for_each_recipe(recipe_directory):
+    assert len(ONNX_EXAMPLE.splitlines()) <= 15
+    check_onnx_example(recipe_directory, 16000)
+
+
+def test_onnx_example_at_another_rate():
+    check_onnx_example(FIXTURE_DIRECTORY, 44100)
+
+
+def test_graph_of_other_weights_fails_the_comparison(enhancer):
+    pytest.importorskip("onnxruntime")
+    with pytest.raises(ModelError, match="differs from the torch model"):
+        compare_networks(enhancer.network, TorchNetwork(load_denoiser(FIXTURE_DIRECTORY), True), 1)
+
+
+def test_speechbrain_interface_for_each_recipe(recipe_directory):
+    assert main([*SPEECHBRAIN_COMMAND, "--model", str(recipe_directory)]) == 0
+    variables, enhancer = run_example(INTERFACE_EXAMPLE), Enhancer.from_pretrained(recipe_directory)
+    expected = torch.stack([enhancer.enhance_waveform(row, 16000) for row in variables["noisy"]])
+    torch.testing.assert_close(variables["enhanced"], expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o existing", "--overwrite"),
+        ("-o existing --format speechbrain --overwrite", "is a directory"),
+        ("-o new --format speechbrain --sample-rate 8000", "only to --format onnx"),
+        ("-o new --model missing", "no such directory"),
+    ],
+)
+def test_invalid_export_is_refused(capsys, arguments, message):
+    Path("existing").write_text("content")
+    assert main(["export", *arguments.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"existing": "content"}
+
+
+def test_front_end_example(enhancer):
+    Path("hparams.yaml").write_text(read_code_blocks("export.md", "yaml")[0])
+    variables = run_example(FRONT_END_EXAMPLE)
+    for noisy, enhanced, length in zip(variables["waveforms"], variables["enhanced"], (16000, 9001), strict=True):
+        torch.testing.assert_close(
+            enhanced[:length], enhancer.enhance_waveform(noisy[:length], 16000), atol=2e-5, rtol=0
+        )
+        assert not enhanced[length:].any()
+    for parameter in variables["hparams"]["modules"]["enhancer"].parameters():
+        assert parameter.grad.isfinite().all() and parameter.grad.any()
+
+
+@pytest.mark.parametrize("sample_rate", [8000, 16000, 48000])
+def test_frozen_front_end_passes_finite_gradients_to_its_input(sample_rate):
+    front_end = EnhancementFrontEnd(sample_rate=sample_rate, freeze=True)
+    noisy = torch.from_numpy(read_noisy_speech(sample_rate)).repeat(2, 1).requires_grad_()
+    front_end(noisy, torch.tensor([1, 0.4])).square().sum().backward()
+    assert noisy.grad.isfinite().all() and noisy.grad[1].any() and not noisy.grad[1, noisy.shape[1] // 2 :].any()
+    assert all(parameter.grad is None for parameter in front_end.parameters())
+
+
+def test_front_end_refuses_absolute_lengths():
+    with pytest.raises(AudioError, match="relative_lengths"):
+        EnhancementFrontEnd()(torch.zeros(2, 900), torch.tensor([900, 500]))
