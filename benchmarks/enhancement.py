@@ -149,9 +149,7 @@ def print_arithmetic_share(speech_directory: Path) -> None:
         start_time = time.process_time()
         np.matmul(matrix, matrix)
         peak = max(peak, 2 * 1024**3 / (time.process_time() - start_time))
-    print(
-        f"{operation_count / 1e6:.0f} MFLOP per audio second at {rate / 1e9:.1f} GFLOP/s; SGEMM {peak / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{operation_count / 1e6:.0f} MFLOP/s of audio at {rate / 1e9:.1f} GFLOP/s; SGEMM {peak / 1e9:.0f} GFLOP/s")
 
 
 def print_memory(speech_directory: Path) -> None:

@@ -32,7 +32,7 @@ def export_directly(model_directory: Path, path: Path) -> None:
     """Call `torch.onnx.export` on `process_blocks`, with no check of the result."""
     denoiser = load_denoiser(model_directory)
     state, block_samples = denoiser.create_state(1), denoiser.block_samples
-    shapes = ({1: block_samples * torch.export.Dim("block_count")}, tuple({} for _ in state))
+    shapes: tuple[object, ...] = ({1: block_samples * torch.export.Dim("block_count")}, tuple({} for _ in state))
     module, inputs = (
         StatefulFunction(denoiser, denoiser.process_blocks, state),
         (torch.zeros(1, 5 * block_samples), state),

@@ -1,5 +1,6 @@
 """Reading and writing whole arrays."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,14 +55,15 @@ def read_audio(path: str | Path, start: int = 0, stop: int | None = None) -> tup
             if indices and indices.start:
                 file.seek(indices.start)
             return file.read_frames(len(indices)), file.samplerate
-    with open_reader(Path(path)) as (audio_format, blocks):
-        parts, index = [np.zeros((0, audio_format.channel_count))], 0
-        for block in blocks:
-            if index + len(block) > start:
-                parts.append(block[max(start - index, 0) : None if stop is None else stop - index])
-            index += len(block)
-            if stop is not None and index >= stop:
-                break
+    from dse_sb.audio.media_reader import open_media_reader
+
+    check_input_file(Path(path))
+    with open_media_reader(Path(path), start) as (audio_format, blocks):
+        parts = [np.zeros((0, audio_format.channel_count))]
+        remaining_frames = sys.maxsize if stop is None else stop - start
+        while remaining_frames > 0 and (block := next(blocks, None)) is not None:
+            parts.append(block[:remaining_frames])
+            remaining_frames -= len(block)
         return np.concatenate(parts, dtype=np.float32), audio_format.sample_rate
 
 

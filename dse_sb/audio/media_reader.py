@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 BLOCK_FRAMES = 2**15
 MAX_INVALID_PACKET_COUNT = 50
+# A decoder needs some packets after a seek before its output is complete.
+SEEK_MARGIN_FRAMES = 8192
 # A jump in the timestamps within this range, in seconds, is a dropout. A longer one is a new clock.
 MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.05, 600
 
@@ -59,8 +62,8 @@ def get_subtype(decoder: Any) -> str:
 
 
 @contextmanager
-def open_media_reader(path: Path) -> Iterator[AudioReader]:
-    """Yield the format and the blocks of the main audio stream of `path`."""
+def open_media_reader(path: Path, start: int = 0) -> Iterator[AudioReader]:
+    """Yield the format of the main audio stream of `path`, and its blocks from frame `start` on."""
     with open_container(path) as (container, stream):
         decoder = stream.codec_context
         tags = {name.lower(): value for name, value in read_tags(container, stream).items()}
@@ -69,8 +72,18 @@ def open_media_reader(path: Path) -> Iterator[AudioReader]:
         audio_format = AudioFormat(
             decoder.sample_rate, decoder.channels, get_subtype(decoder), estimate, False, None, tags, path
         )
-        blocks = join_blocks(decode_frames(path, container, stream, audio_format))
-        yield audio_format, blocks
+        frames = decode_packets(path, container, stream)
+        # Only MP4 has both an index and timestamps that are exact to the sample.
+        if (
+            start > SEEK_MARGIN_FRAMES
+            and "mp4" in container.format.name
+            and stream.time_base * decoder.sample_rate == 1
+        ):
+            with convert_errors(path, "cannot seek"):
+                container.seek((stream.start_time or 0) + start - SEEK_MARGIN_FRAMES, stream=stream)
+                if (first := next(frames, None)) is not None:
+                    start, frames = start - (first.pts - (stream.start_time or 0)), chain([first], frames)
+        yield audio_format, join_blocks(convert_frames(path, frames, audio_format), start)
 
 
 def decode_packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
@@ -87,13 +100,13 @@ def decode_packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
         logger.warning("%s: skipped %d audio packets that cannot be decoded", path, invalid_count)
 
 
-def decode_frames(path: Path, container: Any, stream: Any, audio_format: AudioFormat) -> Iterator[np.ndarray]:
+def convert_frames(path: Path, frames: Iterator[Any], audio_format: AudioFormat) -> Iterator[np.ndarray]:
     """Yield each frame as `[time, channels]`, with silence for a dropout so that sound and picture stay in sync."""
     sample_rate, channel_count = audio_format.sample_rate, audio_format.channel_count
     converter = av.AudioResampler("dbl" if audio_format.dtype == "float64" else "flt")
     expected_time = None
     with convert_errors(path, "cannot decode audio"):
-        for frame in decode_packets(path, container, stream):
+        for frame in frames:
             if (frame.sample_rate, frame.layout.nb_channels) != (sample_rate, channel_count):
                 raise AudioError(f"{path}: the sample rate or the channel count changes within the file")
             if frame.time is not None:
@@ -108,12 +121,14 @@ def decode_frames(path: Path, container: Any, stream: Any, audio_format: AudioFo
                 yield converted.to_ndarray().reshape(-1, channel_count)
 
 
-def join_blocks(frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """Concatenate a codec's short `frames` into blocks of at least `BLOCK_FRAMES`, except for the last."""
+def join_blocks(frames: Iterator[np.ndarray], start: int) -> Iterator[np.ndarray]:
+    """Concatenate a codec's short `frames`, from sample `start` on, into blocks of about `BLOCK_FRAMES`."""
     parts, frame_count = [], 0
     for frame in frames:
-        parts.append(frame)
-        frame_count += len(frame)
+        if start < len(frame):
+            parts.append(frame[start:])
+            frame_count += len(frame) - start
+        start = max(start - len(frame), 0)
         if frame_count >= BLOCK_FRAMES:
             yield np.concatenate(parts)
             parts, frame_count = [], 0

@@ -115,7 +115,7 @@ class MediaWriter:
         """Append `block`, `[time, channels]`."""
         samples = quantize_samples(block, self.bit_depth) if self.bit_depth else block.astype(np.float32, order="C")
         sample_format = {"int16": "s16", "int32": "s32", "float32": "flt"}[samples.dtype.name]
-        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), sample_format, self.layout)  # type: ignore[arg-type]
+        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), sample_format, self.layout)
         frame.sample_rate, frame.pts, frame.time_base = (
             self.sample_rate,
             self.sample_index,

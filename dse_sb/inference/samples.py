@@ -1,7 +1,6 @@
 """Checks and conversions of the arrays that users pass in."""
 
 import sys
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,8 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 def check_sample_rate(sample_rate: Any) -> int:
     """Return `sample_rate` as an int, or raise `AudioError` if it is not supported."""
-    if (
-        not isinstance(sample_rate, Real)
-        or sample_rate % 1
-        or not MIN_SAMPLE_RATE <= int(sample_rate) <= MAX_SAMPLE_RATE
-    ):
+    is_integer = isinstance(sample_rate, int | float | np.number) and sample_rate % 1 == 0
+    if not (is_integer and MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE):
         raise AudioError(
             f"the sample rate must be an integer from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, not {sample_rate!r}"
         )

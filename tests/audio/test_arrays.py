@@ -18,12 +18,12 @@ from dse_sb.errors import AudioError
 from tests.audio.helpers import create_signal, encode_media
 
 
-@pytest.fixture(scope="module", params=["wav", "flac", "mka"])
+@pytest.fixture(scope="module", params=["wav", "flac", "mka", "m4a"])
 def lossless_file(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("audio") / f"é $1,.{request.param}"
     signal = np.round(create_signal(40000, 2) * 2**15) / 2**15
-    if request.param == "mka":
-        encode_media(path, signal, 16000, "pcm_s16le")
+    if request.param in ("mka", "m4a"):
+        encode_media(path, signal, 16000, "alac")
     else:
         soundfile.write(path, (signal * 2**15).astype(np.int16), 16000)
     return path, signal
@@ -35,6 +35,14 @@ def test_read_audio_equals_slicing(lossless_file, start, stop):
     samples, sample_rate = read_audio(path, start, stop)
     assert (samples.dtype, sample_rate) == (np.float32, 16000)
     np.testing.assert_array_equal(samples, signal[start:stop])
+
+
+@pytest.mark.parametrize("start", [8193, 20000, 39990, 90000])
+def test_seeking_in_aac_accounts_for_the_encoder_delay(tmp_path, start):
+    path = encode_media(tmp_path / "a.m4a", create_signal(40000), 16000, "aac")
+    np.testing.assert_allclose(
+        read_audio(path, start, start + 999)[0], read_audio(path)[0][start : start + 999], atol=1e-3
+    )
 
 
 def test_read_audio_info(lossless_file):
