@@ -71,7 +71,7 @@ def call_on_main[Result](function: Callable[[], Result]) -> Result:
     result, failure = ddp_broadcast((result, failure))
     if failure:
         raise failure
-    return result  # type: ignore[return-value]
+    return result
 
 
 def gather_objects(value: Any) -> list[Any]:

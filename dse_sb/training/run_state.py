@@ -43,6 +43,7 @@ class RunState:
         state = {
             "objective": self.objective.state_dict(),
             "carried_states": gather_objects([tensor.cpu() for tensor in self.objective.carried_state]),
+            "loss_totals": gather_objects((self.progress.loss_sum, self.progress.loss_count)),
             "optimizer": optimizer.state_dict(),
             "best_denoiser": self.best_denoiser.state_dict(),
             "progress": asdict(self.progress),
@@ -65,6 +66,8 @@ class RunState:
             return False
         try:
             self.progress = Progress(**state["progress"])
+            if get_rank() > 0:
+                self.progress.loss_sum, self.progress.loss_count = state["loss_totals"][get_rank()]
             self.objective.load_state_dict(state["objective"])
             self.objective.set_extra_state(state["carried_states"][get_rank()])
             self.best_denoiser.load_state_dict(state["best_denoiser"])

@@ -74,6 +74,7 @@ def test_runs_killed_at_random_times_end_with_the_same_weights(context, corpus, 
             kill_count += exit_code != 0
         assert_equal_runs(directory, uninterrupted_run)
         if kill_count >= KILL_COUNT:
+            print(f"{kill_count} kills in {run_index + 1} runs")
             break
 
 
