@@ -28,6 +28,7 @@ from dse_sb.audio import find_audio_files, read_audio, resample_audio, write_aud
 from dse_sb.inference.directory_enhancement import enhance_directory
 from dse_sb.inference.export import export_speechbrain, write_model_graph
 from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.inference.model_settings import read_model_settings
 
 SMALL_SECONDS, CHUNK_SECONDS = 10, 0.016
 RNNOISE_SCRIPT = """import sys, soundfile
@@ -112,16 +113,24 @@ def create_cases(context: Context) -> Iterator[Case]:
     yield from create_recipe_cases(directory, waveforms[16000])
 
 
+def save_trained_directories(directory: Path) -> Iterator[Path]:
+    """Yield a model directory for each recipe, with a graph where training writes one."""
+    for model_directory in save_recipe_models(directory):
+        if read_model_settings(model_directory).is_spectral:
+            write_model_graph(model_directory)
+        yield model_directory
+
+
 def create_recipe_cases(directory: Path, waveform: np.ndarray) -> Iterator[Case]:
     """Yield each recipe's model on one core, beside the same model in SpeechBrain's `WaveformEnhancement`."""
     torch.set_num_threads(1)
-    for model_directory in save_recipe_models(directory):
-        write_model_graph(model_directory)
+    for model_directory in save_trained_directories(directory):
         export_speechbrain(model_directory, exported_directory := model_directory / "speechbrain")
         interface = WaveformEnhancement.from_hparams(str(exported_directory), run_opts={"device": "cpu"})
         run = partial(Enhancer.from_pretrained(model_directory, thread_count=1).enhance_waveform, waveform, 16000)
         run_baseline = partial(interface.enhance_batch, torch.from_numpy(waveform)[None])
-        yield Case(f"{model_directory.name} model", run, "SpeechBrain enhance_batch", run_baseline)
+        note = "The same network and arithmetic, but in constant memory"
+        yield Case(f"{model_directory.name} model", run, "SpeechBrain enhance_batch", run_baseline, note)
 
 
 def print_chunk_times(speech_directory: Path) -> None:
@@ -140,10 +149,11 @@ def print_arithmetic_share(speech_directory: Path) -> None:
     torch.set_num_threads(1)
     waveform, enhancer = read_noisy_speech(speech_directory, 60), Enhancer.from_pretrained(thread_count=1)
     # The counter sees an LSTM's matrix products only without oneDNN's fused operator.
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as counter:
         load_denoiser()(torch.from_numpy(waveform[: 4 * 16000])[None])
     operation_count = counter.get_total_flops() / 4
     rate = 60 * operation_count / min(time_call(partial(enhancer.enhance_waveform, waveform, 16000)) for _ in range(5))
+    # Process time counts all BLAS threads, so the result is per core.
     matrix, peak = np.ones((1024, 1024), np.float32), 0.0
     for _ in range(20):
         start_time = time.process_time()
@@ -160,8 +170,7 @@ def print_memory(speech_directory: Path) -> None:
             with soundfile.SoundFile(directory / f"{minute_count}.wav", "w", 16000, 1) as file:
                 for _ in range(minute_count):
                     file.write(minute)
-        for model_directory in save_recipe_models(directory):
-            write_model_graph(model_directory)
+        for model_directory in save_trained_directories(directory):
             arguments = ("-o", directory / "out.wav", "--overwrite", "--model", model_directory)
             sizes = [
                 int(run_python("-c", MEMORY_SCRIPT, "enhance", directory / f"{n}.wav", *arguments)) for n in (1, 60)

@@ -26,7 +26,7 @@ BLOCK_SAMPLES = 2**16
 WRITE_FRAMES = 2**16
 # RIFF and AIFF chunk sizes have 32 bits. The rest is room for the header.
 MAX_CHUNK_BYTES = 2**32 - 2**20
-SFC_RF64_AUTO_DOWNGRADE = 0x1210
+SF_ERR_SYSTEM, SFC_RF64_AUTO_DOWNGRADE = 2, 0x1210
 TAG_NAMES = ("title", "copyright", "software", "artist", "comment", "date", "album", "license", "tracknumber", "genre")
 LOSSY_SUBTYPES = {"OGG": ("VORBIS", "OPUS"), "MP3": ("MPEG_LAYER_III",)}
 # For each channel of an Ogg stream, its index in the order of WAV and FFmpeg. libsndfile does not reorder them.
@@ -67,7 +67,10 @@ def convert_errors(path: str | Path, action: str) -> Iterator[None]:
     try:
         yield
     except soundfile.LibsndfileError as error:
-        raise AudioError(f"{path}: cannot {action} audio: {error.error_string}") from error
+        # For a failed system call, libsndfile says only "System error".
+        errno = soundfile._ffi.errno if error.code == SF_ERR_SYSTEM else 0
+        cause = os.strerror(errno) if errno else error.error_string
+        raise AudioError(f"{path}: cannot {action} audio: {cause}") from error
 
 
 @contextmanager

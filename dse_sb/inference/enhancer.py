@@ -20,9 +20,11 @@ from dse_sb.inference.samples import (
     restore_container,
 )
 from dse_sb.inference.stages import Stage
-from dse_sb.inference.stream import SLICE_SECONDS, Stream
+from dse_sb.inference.stream import Stream
 
 MAX_SURROUND_CHANNEL_COUNT = 8
+# The duration of one network call, which bounds the memory. Longer calls are no faster.
+SPECTRAL_SLICE_SECONDS, WAVEFORM_SLICE_SECONDS = 1.024, 4.096
 
 
 class Enhancer:
@@ -91,7 +93,7 @@ class Enhancer:
             raise AudioError(f"the waveform is empty: its shape is {list(array.shape)}")
         if MAX_SURROUND_CHANNEL_COUNT < channel_count > len(array):
             raise AudioError(f"the waveform of shape {list(array.shape)} seems transposed: expected [time, channels]")
-        output, index, step = np.empty_like(array), 0, round(sample_rate * SLICE_SECONDS)
+        output, index, step = np.empty_like(array), 0, self._get_slice_samples(sample_rate)
         blocks = (array[start : start + step] for start in range(0, len(array), step))
         for block in self.enhance_blocks(blocks, sample_rate, channel_count, self.thread_count):
             output[index : index + len(block)] = block
@@ -128,4 +130,7 @@ class Enhancer:
             return build_pipeline(self.settings, self.network, sample_rate, count, self.link_channels, thread_count)
 
         noisy_share = 0.0 if self.max_attenuation_db is None else 10 ** (-float(self.max_attenuation_db) / 20)
-        return Stream(build_stage, sample_rate, channel_count, noisy_share)
+        return Stream(build_stage, sample_rate, channel_count, self._get_slice_samples(sample_rate), noisy_share)
+
+    def _get_slice_samples(self, sample_rate: int) -> int:
+        return round(sample_rate * (SPECTRAL_SLICE_SECONDS if self.settings.is_spectral else WAVEFORM_SLICE_SECONDS))

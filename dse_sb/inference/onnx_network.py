@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dse_sb.inference.network import Runner
+
 
 class OnnxNetwork:
     """A single-threaded session of the serialized `graph`, which any number of runners share."""
@@ -28,7 +30,7 @@ class OnnxNetwork:
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return OnnxNetwork, (self.graph,)
 
-    def create_runner(self) -> OnnxRunner:
+    def create_runner(self) -> Runner:
         """Return a runner with the initial state."""
         return OnnxRunner(self)
 

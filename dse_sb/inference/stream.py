@@ -17,9 +17,6 @@ from dse_sb.inference.samples import (
 )
 from dse_sb.inference.stages import DelayLine, Stage
 
-# The longest input of one network call. It bounds the memory, and longer calls are no faster.
-SLICE_SECONDS = 1.024
-
 
 class Stream:
     """Enhances one recording chunk by chunk. Create it with `Enhancer.create_stream`, and use it from one thread.
@@ -29,6 +26,7 @@ class Stream:
     Attributes:
         sample_rate: Sample rate in Hz.
         channel_count: Number of channels, or None until the first chunk has set it.
+        slice_samples: The longest input of one network call. A longer chunk is divided.
         latency_samples: The most by which the total output is ever shorter than the total input.
     """
 
@@ -37,12 +35,13 @@ class Stream:
         build_stage: Callable[[int], tuple[Stage, int]],
         sample_rate: int,
         channel_count: int | None,
+        slice_samples: int,
         noisy_share: float,
     ) -> None:
         if channel_count is not None:
             check_channel_count(channel_count)
         self.sample_rate, self.channel_count = sample_rate, channel_count
-        self.slice_samples = round(sample_rate * SLICE_SECONDS)
+        self.slice_samples = slice_samples
         self._build_stage, self._noisy_share, self._noisy_samples = build_stage, noisy_share, DelayLine()
         self._stage, self.latency_samples = build_stage(channel_count or 1)
         self._input_count = self._output_count = 0

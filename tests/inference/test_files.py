@@ -179,7 +179,7 @@ def test_ctrl_c_saves_a_recording_and_sigterm_leaves_no_partial_file(number, sta
 
 def test_memory_does_not_grow_with_length(recipe_directory):
     enhancer, peaks = Enhancer.from_pretrained(recipe_directory, thread_count=1, max_attenuation_db=30), []
-    for seconds in (10, 40):
+    for seconds in (20, 60):
         soundfile.write("a.wav", create_noise(seconds * 22050), 22050)
         tracemalloc.start()
         enhancer.enhance_file("a.wav", "b.wav", overwrite=True)
