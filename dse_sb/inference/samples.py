@@ -18,7 +18,7 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 def check_sample_rate(sample_rate: Any) -> int:
     """Return `sample_rate` as an int, or raise `AudioError` if it is not supported."""
-    is_integer = isinstance(sample_rate, int | float | np.number) and sample_rate % 1 == 0
+    is_integer = isinstance(sample_rate, int | float | np.number) and float(sample_rate).is_integer()
     if not (is_integer and MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE):
         raise AudioError(
             f"the sample rate must be an integer from {MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz, not {sample_rate!r}"
