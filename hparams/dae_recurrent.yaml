@@ -57,6 +57,7 @@ valid_interval_steps: 1000  # minimum number of steps between two computations o
 device: auto  # auto, cpu, cuda or cuda:N
 worker_count: null  # data loader processes; null selects a count for the machine
 cuda_graph: true  # on a GPU, replay the training step as a CUDA graph
+torch_compile: false  # compile the training step with torch.compile, which needs a C++ compiler
 ckpt_interval_minutes: 10.0  # time between checkpoints within an epoch
 tensorboard: false  # also write the learning curves to <output_directory>/tensorboard
 
