@@ -167,7 +167,9 @@ def create_training_loader(
     divided among the `worker_count` processes; 0 loads in the calling process.
     """
     segment_samples = round(segment_seconds * sample_rate)
-    reader = AudioReader(sample_rate, CACHE_BYTES // max(worker_count, 1))
+    # A cache that holds under 1 % of the speech would take memory and serve almost no reads.
+    is_cached = 4 * sample_rate * corpus.speech["train"]["duration"].sum() < 100 * CACHE_BYTES
+    reader = AudioReader(sample_rate, CACHE_BYTES // max(worker_count, 1) if is_cached else 0)
     augmenter = Augmenter(augmentations, reader, segment_samples)
     check_augmentations(augmenter, corpus, batch_size)
     speech_stage, pair_stage = augmenter.stages["speech"], augmenter.stages["pair"]
