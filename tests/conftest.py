@@ -1,4 +1,8 @@
+import os
 import sys
+
+# Tests run in parallel on tiny inputs, where more threads only compete. torch reads this when it is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import speechbrain
 from hypothesis import settings
