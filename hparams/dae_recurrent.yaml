@@ -1,4 +1,4 @@
-# The causal recurrent autoencoder that the package ships. The defaults suit a CPU; docs/model-card.md has the GPU run.
+# The causal recurrent autoencoder that the package ships. The defaults suit a CPU; docs/model-card.md has its training.
 # Every top-level key is also a command-line option, as in `--lr 0.001`.
 
 # Corpus and output
