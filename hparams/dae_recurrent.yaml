@@ -10,7 +10,7 @@ download: false  # download Mini LibriSpeech and DEMAND where no directory is gi
 sample_rate: 16000  # Hz; files at other rates are resampled
 
 # Training pairs
-snrs_db: [-3, 0, 3, 6, 9, 12, 15, 20]  # each mixture has one of these signal-to-noise ratios
+snrs_db: [-5, -2, 0, 3, 5, 8, 11, 15, 20, 26]  # each mixture has one of these signal-to-noise ratios
 segment_seconds: 1.5  # duration of a training example, rounded to whole blocks
 augmentations: []  # see docs/augmentation.md
 remixer: !new:dse_sb.data.remixing.Remixer  # varies each training batch on the device; probabilities are per row
@@ -24,9 +24,10 @@ remixer: !new:dse_sb.data.remixing.Remixer  # varies each training batch on the 
     second_noise_probability: 0.3
     babble_probability: 0.18
     synthetic_probability: 0.14
-    knock_probability: 0.08
-    clean_probability: 0.05
-    band_limit_probability: 0.1
+    knock_probability: 0.1
+    clean_probability: 0.12
+    rumble_probability: 0.5  # of the clean rows
+    band_limit_probability: 0.12
     leading_silence_probability: 0.04
     snr_jitter_db: 2.5
     level_range_dbfs: [-55.0, -12.0]
@@ -79,6 +80,6 @@ loss: !new:dse_sb.models.speech_loss.SpeechLoss  # compressed spectral error, pl
     extractor: !ref <extractor>
     frame_seconds: [0.032]
     complex_weight: 0.3
-    snr_weight: 0.002
-    disturbance_weight: 0.02
-    envelope_weight: 0.1
+    snr_weight: 0.004
+    disturbance_weight: 0.03
+    envelope_weight: 0.3

@@ -13,6 +13,7 @@ from torch import Tensor
 POWER_FLOOR = 1e-12
 EQUALIZER_ORDER = 6
 BABBLE_TALKER_COUNT = 8
+RUMBLE_CUTOFF_RANGE_HZ, RUMBLE_RANGE_DB = (15, 85), (-24, -3)
 
 
 def draw_uniform(rows: Tensor, low: float, high: float) -> Tensor:
@@ -55,6 +56,8 @@ class Remixer:
         synthetic_probability: Adds Gaussian noise, steady or modulated, or a harmonic hum.
         knock_probability: Adds decaying bursts to the noise.
         clean_probability: Removes the noise.
+        rumble_probability: Share of those clean rows that keep the noise below about 50 Hz, in the target too. Clean
+            recordings often have such inaudible rumble, and must pass unchanged.
         band_limit_probability: Filters the pair to the telephone band or below a random cutoff.
         leading_silence_probability: Starts the pair with digital silence.
         snr_jitter_db: Largest change of the SNR.
@@ -77,6 +80,7 @@ class Remixer:
     leading_silence_probability: float = 0.04
     snr_jitter_db: float = 2.5
     level_range_dbfs: Sequence[float] = (-55.0, -12.0)
+    rumble_probability: float = 0.0
 
     def __call__(self, noisy: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
         """Return a new `(noisy, clean)`, each `[batch, samples]`, drawn from torch's global generator."""
@@ -95,9 +99,14 @@ class Remixer:
         speech_response = self.draw_equalizer(speech, self.speech_equalizer_db, frequencies) * band_limit
         speech_response = speech_response * torch.fft.rfft(self.draw_room_response(speech, seconds))
         noise_response = self.draw_equalizer(noise, self.noise_equalizer_db, frequencies) * band_limit
+        is_clean = draw_mask(noise, self.clean_probability)
+        has_rumble = is_clean & draw_mask(noise, self.rumble_probability) & clean.any(1, keepdim=True)
+        low_pass = (1 + (frequencies / draw_uniform(noise, *RUMBLE_CUTOFF_RANGE_HZ)) ** 10).rsqrt()
+        noise_response = low_pass.where(has_rumble, noise_response)
+        rumble_gain = 10 ** (draw_uniform(noise, *RUMBLE_RANGE_DB) / 20) * has_rumble
         speech = normalize_power(torch.fft.irfft(torch.fft.rfft(speech) * speech_response, sample_count))
         noise = normalize_power(torch.fft.irfft(torch.fft.rfft(noise) * noise_response, sample_count))
-        noise = noise * noise_gain * ~draw_mask(noise, self.clean_probability)
+        speech, noise = speech + noise * rumble_gain, noise * noise_gain * ~is_clean
 
         gain = 10 ** (draw_uniform(speech, *self.level_range_dbfs) / 20) * compute_power(speech + noise).rsqrt()
         silence_seconds = draw_uniform(speech, 0, 0.5) * seconds[-1]

@@ -21,6 +21,8 @@ MARGIN_FRAMES = 10
 MAX_SPEAKER_SECONDS, MAX_NOISE_CLIP_SECONDS = 1500, 120
 TEST_SPEAKERS = ("p232", "p257")
 DEMAND_GROUP_COUNT, DEMAND_STRIDE = 20, 7
+# SoundFxLibrary's Attribution.xlsx marks these clips CC BY-NC.
+NON_COMMERCIAL_CLIPS = re.compile(r"(market|chatter)-\d|door-close-2|water-splash-[34]")
 
 
 def read_mono(path: Path) -> np.ndarray:
@@ -118,7 +120,8 @@ def write_noise(arguments: argparse.Namespace) -> None:
         clips = load_noise(arguments.esc50 / "audio" / name for name in rows["filename"])
         write_clips(output_directory / str(split) / f"esc-{category}" / "0.wav", clips)
     for index, root in enumerate(arguments.noise):
-        write_clips(output_directory / "train" / f"{index}-{root.name}" / "0.wav", load_noise(find_audio_files(root)))
+        paths = [path for path in find_audio_files(root) if not NON_COMMERCIAL_CLIPS.fullmatch(path.stem)]
+        write_clips(output_directory / "train" / f"{index}-{root.name}" / "0.wav", load_noise(paths))
     # The pairs reuse a few minutes of each environment, so a subset holds nearly all of their noise.
     noisy_paths = find_audio_files(arguments.voicebank / "noisy_trainset_28spk_wav")[::DEMAND_STRIDE]
     clean_directory = arguments.voicebank / "clean_trainset_28spk_wav"

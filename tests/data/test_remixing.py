@@ -56,3 +56,14 @@ def test_silence_stays_finite(batch_size):
     noisy, clean = Remixer(16000, **dict.fromkeys(PROBABILITY_NAMES, 0.9))(silence, silence)
     assert noisy.isfinite().all()
     assert not clean.any()
+
+
+def test_rumble_is_in_the_input_and_the_target_and_is_below_150_hz():
+    _, (noisy, clean) = remix_tone(clean_probability=1, rumble_probability=1)
+    assert torch.equal(noisy, clean)
+    power = torch.fft.rfft(clean).abs().square()
+    rumble_db, leakage_db = (
+        10 * (x.sum(1) / power[:, 450:550].sum(1)).log10() for x in power[:, :300].split([75, 225], 1)
+    )
+    assert ((rumble_db > -24.5) & (rumble_db < -2.5)).all()
+    assert leakage_db.max() < -30
