@@ -19,7 +19,6 @@ from benchmarks.harness import Case, Context
 from benchmarks.librosa_baseline import LibrosaDataset
 from dse_sb.corpora import Corpus, resolve_corpus
 from dse_sb.data.features import LogMelPowerSpectrumExtractor, RawWaveformExtractor, TrainableExtractor
-from dse_sb.data.loader import create_training_loader
 from dse_sb.training.components import build_components
 from dse_sb.training.recipe import load_recipe
 from dse_sb.training.step import TrainingStep
@@ -32,11 +31,7 @@ def prepare_recipe_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> C
     """Return a function that trains `recipe` for the next epoch. Only the first call decodes a corpus this small."""
     components = build_components(load_recipe(recipe, overrides))
     hparams, objective = components.hparams, components.objective.train()
-    loader = create_training_loader(
-        corpus,
-        segment_seconds=components.segment_samples / hparams["sample_rate"],
-        **{key: hparams[key] for key in ("sample_rate", "snrs_db", "batch_size", "seed", "augmentations")},
-    )
+    loader = components.create_loader(corpus)
     optimizer = hparams["opt_class"](objective.named_parameters(), lr=hparams["lr"])
     step = TrainingStep(objective, optimizer, hparams["max_grad_norm"])
 

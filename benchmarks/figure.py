@@ -1,4 +1,4 @@
-"""Draw a recording's spectrogram before and after enhancement, on one colour scale.
+"""Draw a recording's spectrogram before and after enhancement, on one color scale.
 
 Usage: python -m benchmarks.figure NOISY_FILE -o FIGURE.png
 """
@@ -10,18 +10,19 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
 import dse_sb
-from benchmarks.comparison_sets import SAMPLE_RATE, read_mono
+from benchmarks.comparison_sets import SAMPLE_RATE
+from dse_sb.audio import read_first_channel
 from dse_sb.evaluation.media import COLOR_STOPS, DYNAMIC_RANGE_DB, compute_spectrogram_db
 
 
 def draw_figure(noisy_path: Path, model: str) -> Figure:
     """Return the two spectrograms of the first channel of `noisy_path`, up to 8 kHz."""
-    noisy = read_mono(noisy_path)
+    noisy = read_first_channel(noisy_path, SAMPLE_RATE)
     enhanced = dse_sb.Enhancer.from_pretrained(model).enhance_waveform(noisy, SAMPLE_RATE)
     spectrograms_db = [compute_spectrogram_db(waveform, SAMPLE_RATE) for waveform in (noisy, enhanced)]
-    maximum_db = max(levels_db.max() for levels_db in spectrograms_db)
+    max_db = max(levels_db.max() for levels_db in spectrograms_db)
     colormap = LinearSegmentedColormap.from_list("level", COLOR_STOPS / 255)
-    scale, extent = Normalize(maximum_db - DYNAMIC_RANGE_DB, maximum_db), (0, len(noisy) / SAMPLE_RATE, 0, 8)
+    scale, extent = Normalize(max_db - DYNAMIC_RANGE_DB, max_db), (0, len(noisy) / SAMPLE_RATE, 0, 8)
     figure = Figure(figsize=(10, 2.6), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, title, levels_db in zip(panels, ("Noisy", "Enhanced"), spectrograms_db, strict=True):

@@ -52,7 +52,7 @@ class Recognizer:
         return text
 
     def count_errors(self, transcript: str, waveform: np.ndarray) -> int:
-        """Return the word edit distance between `transcript` and the recognised text, both normalised."""
+        """Return the word edit distance between `transcript` and the recognised text, both normalized."""
         hypothesis = self.transcribe_waveform(waveform)
         result = jiwer.process_words(self.normalize_text(transcript), self.normalize_text(hypothesis))
         return result.substitutions + result.deletions + result.insertions

@@ -63,7 +63,7 @@ ckpt_interval_minutes: 10.0  # time between checkpoints within an epoch
 tensorboard: false  # also write the learning curves to <output_directory>/tensorboard
 
 # Method
-extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor  # 32 ms frames; the model hears 0 to 8 kHz
+extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor  # 32 ms frames; the model receives 0 to 8 kHz
     sampling_rate: !ref <sample_rate>
     hop_seconds: 0.016
     bin_count: 256

@@ -1,6 +1,6 @@
 """The only code that reads, writes or resamples audio."""
 
-from dse_sb.audio.arrays import AudioInfo, read_audio, read_audio_info, write_audio
+from dse_sb.audio.arrays import AudioInfo, read_audio, read_audio_info, read_first_channel, write_audio
 from dse_sb.audio.discovery import find_audio_files, find_audio_names
 from dse_sb.audio.resampling import resample_audio
 
@@ -10,6 +10,7 @@ __all__ = [
     "find_audio_names",
     "read_audio",
     "read_audio_info",
+    "read_first_channel",
     "resample_audio",
     "write_audio",
 ]

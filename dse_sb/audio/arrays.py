@@ -8,6 +8,7 @@ import numpy as np
 
 from dse_sb.audio.blocks import check_input_file, open_reader
 from dse_sb.audio.formats import SNDFILE_CONTAINERS, AudioFormat
+from dse_sb.audio.resampling import resample_audio
 from dse_sb.audio.sndfile import UNKNOWN_FRAME_COUNT, SequentialFile, convert_errors, open_sndfile_writer
 from dse_sb.errors import AudioError
 from dse_sb.files import write_atomically
@@ -65,6 +66,12 @@ def read_audio(path: str | Path, start: int = 0, stop: int | None = None) -> tup
             parts.append(block[:remaining_frames])
             remaining_frames -= len(block)
         return np.concatenate(parts, dtype=np.float32), audio_format.sample_rate
+
+
+def read_first_channel(path: str | Path, sample_rate: int) -> np.ndarray:
+    """Return the first channel of `path` as float32 `[time]`, converted to `sample_rate` Hz."""
+    frames, file_rate = read_audio(path)
+    return resample_audio(np.ascontiguousarray(frames[:, 0]), file_rate, sample_rate)
 
 
 def write_audio(path: str | Path, waveform: np.ndarray, sample_rate: int, subtype: str | None = None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dse_sb.audio.formats import MEDIA_CODECS, SNDFILE_CONTAINERS, WRITABLE_SUFFIXES, AudioFormat, AudioReader
+from dse_sb.audio.formats import MEDIA_CODECS, SNDFILE_CONTAINERS, WRITABLE_SUFFIXES, AudioFormat, AudioSource
 from dse_sb.audio.resampling import resample_blocks
 from dse_sb.audio.sndfile import open_sndfile_reader, open_sndfile_writer
 from dse_sb.audio.wav_pipe import open_wav_writer, read_wav_stream
@@ -33,7 +33,7 @@ def check_input_file(path: Path) -> None:
 
 
 @contextmanager
-def open_reader(path: Path) -> Iterator[AudioReader]:
+def open_reader(path: Path) -> Iterator[AudioSource]:
     """Yield the format of `path` and an iterator over its blocks, `[time, channels]` with a full scale of 1."""
     if path == STANDARD_STREAM:
         yield read_wav_stream(sys.stdin.buffer, "standard input")

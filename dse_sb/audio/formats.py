@@ -49,6 +49,11 @@ VIDEO_SUFFIXES = frozenset(
 )
 AUDIO_SUFFIXES = (WRITABLE_SUFFIXES - VIDEO_SUFFIXES) | {".wma", ".amr", ".ac3", ".wv", ".ape"}
 
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
+# The format codes of a WAV header. A producer that does not know the length writes a size of 0, or near 2 or 4 GiB.
+WAV_PCM, WAV_FLOAT, WAV_EXTENSIBLE = 1, 3, 0xFFFE
+MIN_PLACEHOLDER_SIZE = 0x7FFF0000
+
 FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
 BIT_DEPTHS = {"PCM_U8": 8, "PCM_S8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 20, "ALAC_24": 24, "ALAC_32": 32}
 
@@ -91,7 +96,7 @@ class AudioFormat:
 
 
 # A format, and its samples as blocks of `[time, channels]` with a full scale of 1.
-AudioReader = tuple[AudioFormat, Iterator[np.ndarray]]
+AudioSource = tuple[AudioFormat, Iterator[np.ndarray]]
 
 
 def quantize_samples(samples: np.ndarray, bit_depth: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import av
 import numpy as np
 
-from dse_sb.audio.formats import AudioFormat, AudioReader
+from dse_sb.audio.formats import AudioFormat, AudioSource
 from dse_sb.errors import AudioError
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def get_subtype(decoder: Any) -> str:
 
 
 @contextmanager
-def open_media_reader(path: Path, start: int = 0) -> Iterator[AudioReader]:
+def open_media_reader(path: Path, start: int = 0) -> Iterator[AudioSource]:
     """Yield the format of the main audio stream of `path`, and its blocks from frame `start` on."""
     with open_container(path) as (container, stream):
         decoder = stream.codec_context

@@ -14,7 +14,7 @@ from dse_sb.audio.formats import (
     FLOAT_SUBTYPES,
     SNDFILE_CONTAINERS,
     AudioFormat,
-    AudioReader,
+    AudioSource,
     WriteBlock,
     quantize_samples,
 )
@@ -74,7 +74,7 @@ def convert_errors(path: str | Path, action: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_sndfile_reader(path: Path) -> Iterator[AudioReader]:
+def open_sndfile_reader(path: Path) -> Iterator[AudioSource]:
     """Yield the format and the blocks of `path`."""
 
     def read_blocks() -> Iterator[np.ndarray]:

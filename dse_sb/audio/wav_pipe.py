@@ -7,28 +7,35 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from dse_sb.audio.formats import FLOAT_SUBTYPES, AudioFormat, AudioReader, WriteBlock, quantize_samples
+from dse_sb.audio.formats import (
+    FLOAT_SUBTYPES,
+    MIN_PLACEHOLDER_SIZE,
+    WAV_EXTENSIBLE,
+    WAV_FLOAT,
+    WAV_PCM,
+    AudioFormat,
+    AudioSource,
+    WriteBlock,
+    quantize_samples,
+)
 from dse_sb.errors import AudioError
 
-PCM, IEEE_FLOAT, EXTENSIBLE = 1, 3, 0xFFFE
 ENCODINGS = {
-    "PCM_U8": (PCM, 8),
-    "PCM_16": (PCM, 16),
-    "PCM_24": (PCM, 24),
-    "PCM_32": (PCM, 32),
-    "FLOAT": (IEEE_FLOAT, 32),
-    "DOUBLE": (IEEE_FLOAT, 64),
+    "PCM_U8": (WAV_PCM, 8),
+    "PCM_16": (WAV_PCM, 16),
+    "PCM_24": (WAV_PCM, 24),
+    "PCM_32": (WAV_PCM, 32),
+    "FLOAT": (WAV_FLOAT, 32),
+    "DOUBLE": (WAV_FLOAT, 64),
 }
 # Format code, channel count, sample rate, bytes per second, bytes per frame, bits per sample.
 FORMAT_CHUNK = struct.Struct("<HHIIHH")
 UNKNOWN_SIZE = 0xFFFFFFFF
-# A producer that does not know the length writes 0 or a size near 2 or 4 GiB.
-MIN_PLACEHOLDER_SIZE = 0x7FFF0000
 MAX_HEADER_CHUNK_BYTES = 2**26
 READ_BYTES = 2**18
 
 
-def read_wav_stream(file: Any, name: str) -> AudioReader:
+def read_wav_stream(file: Any, name: str) -> AudioSource:
     """Read the header from the buffered binary `file`. Each block then holds the frames that have arrived so far."""
 
     def read_exactly(size: int) -> bytes:
@@ -49,7 +56,7 @@ def read_wav_stream(file: Any, name: str) -> AudioReader:
     if len(format_chunk) < FORMAT_CHUNK.size:
         raise AudioError(f"{name}: the WAV header has no fmt chunk")
     code, channel_count, sample_rate, _, _, bit_depth = FORMAT_CHUNK.unpack_from(format_chunk)
-    code = int.from_bytes(format_chunk[24:26], "little") if code == EXTENSIBLE else code
+    code = int.from_bytes(format_chunk[24:26], "little") if code == WAV_EXTENSIBLE else code
     subtype = next((subtype for subtype, encoding in ENCODINGS.items() if encoding == (code, bit_depth)), None)
     if subtype is None or channel_count == 0:
         raise AudioError(
@@ -85,7 +92,7 @@ def decode_samples(data: bytes, audio_format: AudioFormat) -> np.ndarray:
 
 def encode_samples(samples: np.ndarray, code: int, bit_depth: int) -> bytes:
     """Invert `decode_samples`, with saturation."""
-    if code == IEEE_FLOAT:
+    if code == WAV_FLOAT:
         return samples.astype(f"<f{bit_depth // 8}").tobytes()
     integers = quantize_samples(samples, bit_depth)
     if bit_depth == 8:
@@ -96,7 +103,7 @@ def encode_samples(samples: np.ndarray, code: int, bit_depth: int) -> bytes:
 @contextmanager
 def open_wav_writer(file: BinaryIO, audio_format: AudioFormat) -> Iterator[WriteBlock]:
     """Write a WAV header to `file`, and yield a function that appends a block and flushes it."""
-    code, bit_depth = ENCODINGS.get(audio_format.subtype, (PCM, -(-audio_format.bit_depth // 8) * 8))
+    code, bit_depth = ENCODINGS.get(audio_format.subtype, (WAV_PCM, -(-audio_format.bit_depth // 8) * 8))
     sample_rate, frame_bytes = audio_format.sample_rate, audio_format.channel_count * bit_depth // 8
     size = (audio_format.frame_count or 0) * frame_bytes
     if not audio_format.is_frame_count_exact or not 0 < size < MIN_PLACEHOLDER_SIZE:

@@ -4,19 +4,20 @@ import argparse
 import os
 import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from dse_sb.errors import SettingError
+from dse_sb.processes import count_local_cores, read_rank, replace_signal_handlers
 
 EXAMPLES = """examples:
   dse-sb enhance noisy.wav -o clean.wav
   dse-sb enhance interview.mp4 -o clean.mp4 --max-attenuation-db 15
   dse-sb enhance recordings/ -o enhanced/ --skip-existing --model results/my_run/model
   arecord -f S16_LE -r 48000 | dse-sb enhance - -o - | aplay"""
+BARRIER_TIMEOUT = timedelta(days=7)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust-model-code", action="store_true", help="allow model classes from outside dse_sb")
 
 
-@contextmanager
-def handle_signals(is_live: bool) -> Iterator[None]:
+def handle_signals(is_live: bool) -> AbstractContextManager[None]:
     """Make SIGTERM remove partial outputs as Ctrl-C does, and let a live stream outlast the first Ctrl-C.
 
     Ctrl-C also stops the recorder, so the input ends and the recording is saved.
@@ -50,33 +50,32 @@ def handle_signals(is_live: bool) -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     handlers: dict[signal.Signals, Any] = {signal.SIGTERM: signal.default_int_handler}
-    if is_live:
-        handlers[signal.SIGINT] = restore_interrupt
-    if threading.current_thread() is not threading.main_thread():
-        handlers = {}
-    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return replace_signal_handlers(handlers | ({signal.SIGINT: restore_interrupt} if is_live else {}))
+
+
+def wait_for_ranks() -> None:
+    """Block until all ranks have finished, since `torchrun` terminates them when one exits with an error status."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        from torch import distributed
+
+        distributed.init_process_group("gloo", timeout=BARRIER_TIMEOUT)
+        distributed.barrier()
+        distributed.destroy_process_group()
 
 
 def run_command(arguments: argparse.Namespace) -> int:
     """Run the command and return its exit status."""
     from dse_sb.audio.blocks import STANDARD_STREAM
     from dse_sb.inference import Enhancer
-    from dse_sb.inference.ranks import read_rank, wait_for_ranks
 
     input_path, output_path, rank = arguments.input, arguments.output, read_rank()
     for path, stream in ((input_path, sys.stdin), (output_path, sys.stdout)):
         if path == STANDARD_STREAM and (stream.isatty() or input_path.is_dir()):
             raise SettingError("- is one WAV stream in a pipe, so it cannot be a terminal or the output of a directory")
-    core_share = max((os.process_cpu_count() or 1) // rank.local_world_size, 1)
     enhancer = Enhancer.from_pretrained(
         arguments.model,
         device=f"cuda:{rank.local_index}" if arguments.device == "cuda" else arguments.device,
-        thread_count=core_share if arguments.thread_count is None else arguments.thread_count,
+        thread_count=count_local_cores() if arguments.thread_count is None else arguments.thread_count,
         max_attenuation_db=arguments.max_attenuation_db,
         link_channels=not arguments.independent_channels,
         trust_model_code=arguments.trust_model_code,
@@ -86,9 +85,13 @@ def run_command(arguments: argparse.Namespace) -> int:
         if input_path.is_dir():
             from dse_sb.inference.directory_enhancement import enhance_directory
 
-            options |= {"skip_existing": arguments.skip_existing, "rank": rank.index, "world_size": rank.world_size}
+            options |= {
+                "skip_existing": arguments.skip_existing,
+                "rank": rank.global_index,
+                "world_size": rank.world_size,
+            }
             result = enhance_directory(enhancer, input_path, output_path, **options)
-            prefix = f"rank {rank.index} of {rank.world_size}: " if rank.world_size > 1 else ""
+            prefix = f"rank {rank.global_index} of {rank.world_size}: " if rank.world_size > 1 else ""
             print(
                 f"{prefix}{result.enhanced_count} enhanced, {result.skipped_count} skipped, {len(result.errors)} failed"
             )
@@ -98,6 +101,6 @@ def run_command(arguments: argparse.Namespace) -> int:
             output_path /= input_path.name
         if arguments.skip_existing and output_path.is_file():
             print(f"{output_path} exists: skipped")
-        elif rank.index == 0 or "TORCHELASTIC_RUN_ID" not in os.environ:
+        elif rank.global_index == 0 or "TORCHELASTIC_RUN_ID" not in os.environ:
             enhancer.enhance_file(input_path, output_path, **options)
     return 0

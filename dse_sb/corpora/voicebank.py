@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from dse_sb.conditions import read_conditions
 from dse_sb.corpora.labels import get_stem
 from dse_sb.corpora.pairs import match_pairs
-from dse_sb.errors import CorpusError, EntryPointError
+from dse_sb.errors import EntryPointError
 
 CLEAN_DIRECTORY_PATTERN = re.compile(r"(?:.*/)?clean_(?P<subset>trainset(?:_28spk|_56spk)?|testset)_wav[^/]*/")
 # The corpus defines no validation set. These two training speakers are the customary choice.
@@ -23,19 +24,10 @@ def find_subsets(names: list[str]) -> dict[str, str]:
     return subsets
 
 
-def read_conditions(root: Path, subset: str) -> dict[str, tuple[str, float]]:
+def read_subset_log(root: Path, subset: str) -> dict[str, tuple[str, float]]:
     """Return the noise type and the SNR in dB of each utterance in the subset's log, if the corpus includes it."""
-    conditions = {}
-    for path in root.glob(f"**/log_{subset}.txt"):
-        for line_number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-            if not line.strip():
-                continue
-            try:
-                name, noise_type, snr_db = line.split()
-                conditions[name.removesuffix(".wav")] = (noise_type, float(snr_db))
-            except ValueError as error:
-                raise CorpusError(f"{path}, line {line_number}: expected a name, a noise type and an SNR") from error
-    return conditions
+    logs = map(read_conditions, root.glob(f"**/log_{subset}.txt"))
+    return {name.removesuffix(".wav"): condition for log in logs for name, condition in log.items()}
 
 
 def label_voicebank(root: Path, names: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -50,7 +42,7 @@ def label_voicebank(root: Path, names: list[str]) -> tuple[pd.DataFrame, dict[st
     for subset, clean_prefix in subsets.items():
         pairs, unmatched = match_pairs(names, clean_prefix, clean_prefix.replace(f"clean_{subset}", f"noisy_{subset}"))
         skipped |= unmatched
-        conditions = read_conditions(root, subset)
+        conditions = read_subset_log(root, subset)
         for wav, noisy_wav in pairs.items():
             speaker = get_stem(wav).partition("_")[0]
             split = "test" if subset == "testset" else "valid" if speaker in VALID_SPEAKERS else "train"

@@ -11,8 +11,9 @@ import torch
 from speechbrain.augment import time_domain
 
 from dse_sb.data import augmentation_adapters as adapters
-from dse_sb.data.augmentation_adapters import STAGES, require
+from dse_sb.data.augmentation_adapters import STAGES
 from dse_sb.data.augmentation_sources import AddNoiseAdapter, AddReverbAdapter, SourceAdapter
+from dse_sb.data.checks import check_setting
 from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.reading import AudioReader, compute_power, downmix_channels
 from dse_sb.errors import DseError, SettingError
@@ -70,12 +71,14 @@ class Augmentation:
         adapter_class = next((ADAPTERS[key] for key in (function, *type(function).__mro__) if key in ADAPTERS), None)
         self.adapter = (adapter_class or adapters.Adapter)(transform, stage)
         with self.name_errors():
-            require(callable(transform), f"transform must be a `!new:` or `!name:` node, not {transform!r}")
-            require(not isinstance(function, type), "transform is a class: create it with `!new:`, not `!name:`")
-            require(stage in STAGES, f"stage must be one of {', '.join(STAGES)}")
-            require(stage in self.adapter.stages, f"{self.adapter.refusal}; use {' or '.join(self.adapter.stages)}")
+            check_setting(callable(transform), f"transform must be a `!new:` or `!name:` node, not {transform!r}")
+            check_setting(not isinstance(function, type), "transform is a class: create it with `!new:`, not `!name:`")
+            check_setting(stage in STAGES, f"stage must be one of {', '.join(STAGES)}")
+            check_setting(
+                stage in self.adapter.stages, f"{self.adapter.refusal}; use {' or '.join(self.adapter.stages)}"
+            )
             is_probability = isinstance(probability, int | float) and 0 <= probability <= 1
-            require(is_probability, f"probability must be a number from 0 to 1, not {probability!r}")
+            check_setting(is_probability, f"probability must be a number from 0 to 1, not {probability!r}")
 
     @contextmanager
     def name_errors(self) -> Iterator[None]:
@@ -93,8 +96,10 @@ class Augmentation:
         with self.name_errors(), seed_global_generators(int(generator.random() * 2**32)), torch.no_grad():
             result = self.adapter(torch.from_numpy(waveforms.copy())).float().numpy()
             if type(self.adapter) is adapters.Adapter:
-                require(result.shape == waveforms.shape, f"it turned the shape {waveforms.shape} into {result.shape}")
-            require(math.isfinite(power := compute_power(result)), "it returned NaN or infinity")
+                check_setting(
+                    result.shape == waveforms.shape, f"it turned the shape {waveforms.shape} into {result.shape}"
+                )
+            check_setting(math.isfinite(power := compute_power(result)), "it returned NaN or infinity")
         return result if power >= MIN_POWER else waveforms
 
 
@@ -103,7 +108,7 @@ def parse_augmentations(entries: Sequence[Any]) -> list[Augmentation]:
     for index, entry in enumerate(entries):
         if not isinstance(entry, Augmentation):
             keys = set(entry) if isinstance(entry, Mapping) else set()
-            require(
+            check_setting(
                 keys - {"probability"} == {"transform", "stage"},
                 f"augmentations[{index}] must have the keys transform, stage and, optionally, probability; "
                 f"got {sorted(map(str, keys)) or type(entry).__name__}",

@@ -11,8 +11,8 @@ import torch
 from speechbrain.augment import time_domain
 from torch import Tensor
 
+from dse_sb.data.checks import check_setting
 from dse_sb.data.reading import AudioReader
-from dse_sb.errors import SettingError
 
 STAGES = ("speech", "noise", "pair", "mixture")
 MIN_SPEED, MAX_SPEED = 50, 200
@@ -30,12 +30,6 @@ def copy_transform(transform: Any, **attributes: Any) -> Any:
 def draw_uniform(low: float, high: float) -> float:
     """Draw from torch's global generator, as the transforms do."""
     return low + (high - low) * float(torch.rand(()))
-
-
-def require(condition: bool, message: str) -> None:
-    """Raise `SettingError` with `message` unless `condition` holds."""
-    if not condition:
-        raise SettingError(message)
 
 
 class Adapter:
@@ -93,7 +87,7 @@ class SpeedPerturbAdapter(Adapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Refuse speeds that are ratios instead of percentages."""
         speeds = self.transform.speeds
-        require(
+        check_setting(
             bool(speeds) and all(MIN_SPEED <= speed <= MAX_SPEED for speed in speeds),
             f"speeds are percentages from {MIN_SPEED} to {MAX_SPEED}, such as [90, 110]; got {speeds}",
         )
@@ -109,8 +103,10 @@ class ResampleAdapter(Adapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Create the inverse, with the same filter."""
         source_rate, resampler = self.transform.orig_freq, self.transform.resampler
-        require(source_rate == reader.sample_rate, f"orig_freq is {source_rate}, not sample_rate={reader.sample_rate}")
-        require(self.transform.new_freq != source_rate, "new_freq equals orig_freq, so it has no effect")
+        check_setting(
+            source_rate == reader.sample_rate, f"orig_freq is {source_rate}, not sample_rate={reader.sample_rate}"
+        )
+        check_setting(self.transform.new_freq != source_rate, "new_freq equals orig_freq, so it has no effect")
         options = {name: getattr(resampler, name) for name in ("resampling_method", "lowpass_filter_width", "rolloff")}
         self.inverse = time_domain.Resample(self.transform.new_freq, source_rate, beta=resampler.beta, **options)
 
@@ -134,7 +130,7 @@ class DropChunkAdapter(DegradationAdapter):
         start, end = self.transform.drop_start, self.transform.drop_end
         start += segment_samples * (start < 0)
         end = segment_samples if end is None else end + segment_samples * (end < 0)
-        require(
+        check_setting(
             0 <= start <= end - self.transform.drop_length_high <= segment_samples - self.transform.drop_length_high,
             f"drop_length_high={self.transform.drop_length_high} does not fit between drop_start and drop_end "
             f"in a segment of {segment_samples} samples",
@@ -161,7 +157,7 @@ class DoClipAdapter(DegradationAdapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Refuse a level that is not a share of the peak."""
         low, high = self.transform.clip_low, self.transform.clip_high
-        require(0 < low <= high <= 1, f"expected 0 < clip_low <= clip_high <= 1, got {low} and {high}")
+        check_setting(0 < low <= high <= 1, f"expected 0 < clip_low <= clip_high <= 1, got {low} and {high}")
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Clip at a random share of the peak."""
@@ -178,7 +174,7 @@ class RandAmpAdapter(Adapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Refuse a peak that could be zero or negative."""
         low, high = self.transform.amp_low, self.transform.amp_high
-        require(0 < low <= high, f"expected 0 < amp_low <= amp_high, got {low} and {high}")
+        check_setting(0 < low <= high, f"expected 0 < amp_low <= amp_high, got {low} and {high}")
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Set the peak over all rows."""
@@ -202,7 +198,7 @@ class ChannelSwapAdapter(ChannelAdapter):
 
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Refuse SpeechBrain's default, which never swaps."""
-        require(self.transform.max_swap > 0, "max_swap is 0, so it has no effect")
+        check_setting(self.transform.max_swap > 0, "max_swap is 0, so it has no effect")
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Return `[1, time, 1]`."""

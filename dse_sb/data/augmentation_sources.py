@@ -17,8 +17,8 @@ from dse_sb.data.augmentation_adapters import (
     copy_transform,
     draw_uniform,
     get_function,
-    require,
 )
+from dse_sb.data.checks import check_setting
 from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.reading import AudioReader
 
@@ -36,7 +36,9 @@ class SourceAdapter(Adapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Read the manifest."""
         super().prepare(reader, segment_samples)
-        require(self.transform.sorting == "random", "sorting must be random: another order depends on earlier calls")
+        check_setting(
+            self.transform.sorting == "random", "sorting must be random: another order depends on earlier calls"
+        )
         if self.transform.csv_file is not None:
             data_root = self.transform.replacements.get("data_root")
             manifest = read_manifest(Path(self.transform.csv_file), data_root and Path(data_root))
@@ -52,7 +54,7 @@ class AddNoiseAdapter(SourceAdapter):
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Read the manifest, and correct the slope of `pink_noise_like`."""
         super().prepare(reader, segment_samples)
-        require(self.transform.start_index is None, "start_index is not supported: each excerpt starts at random")
+        check_setting(self.transform.start_index is None, "start_index is not supported: each excerpt starts at random")
         self.generate_noise = self.transform.noise_funct
         if get_function(self.generate_noise) is time_domain.pink_noise_like:
             self.generate_noise = PinkNoiseAdapter(self.generate_noise, "noise")
@@ -84,8 +86,8 @@ class AddReverbAdapter(SourceAdapter):
 
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Read the manifest."""
-        require(self.transform.csv_file is not None, "csv_file must name a manifest of room impulse responses")
-        require(self.transform.rir_scale_factor > 0, "rir_scale_factor must be above 0")
+        check_setting(self.transform.csv_file is not None, "csv_file must name a manifest of room impulse responses")
+        check_setting(self.transform.rir_scale_factor > 0, "rir_scale_factor must be above 0")
         super().prepare(reader, segment_samples)
 
     def draw_response(self, sample_count: int) -> Tensor:

@@ -10,6 +10,20 @@ from dse_sb.errors import CorpusError
 logger = logging.getLogger(__name__)
 
 
+class PendingErrors(dict[str, UnreadableFileError]):
+    """The last error of each file, by path, until the process that counts them collects them."""
+
+    def add_error(self, error: UnreadableFileError) -> None:
+        """Store `error`."""
+        self[error.path] = error
+
+    def pop_all(self) -> list[UnreadableFileError]:
+        """Remove and return the errors."""
+        errors = list(self.values())
+        self.clear()
+        return errors
+
+
 class BadFileCounter:
     """Names each bad file once, and raises when their share of `paths` exceeds `MAX_BAD_FILE_SHARE`."""
 
@@ -24,7 +38,7 @@ class BadFileCounter:
             CorpusError: Too many files are bad.
         """
         for error in errors:
-            path = error.args[0]
+            path = error.path
             if path in self.messages:
                 continue
             self.messages[path] = str(error)

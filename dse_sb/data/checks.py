@@ -5,6 +5,12 @@ import numpy as np
 from dse_sb.errors import AudioError, SettingError
 
 
+def check_setting(condition: bool, message: str) -> None:
+    """Raise `SettingError` with `message` unless `condition` holds."""
+    if not condition:
+        raise SettingError(message)
+
+
 def check_positive_integers(**values: int) -> None:
     """Raise `SettingError` for the first of `values` that is not an integer above 0."""
     for name, value in values.items():

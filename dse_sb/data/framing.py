@@ -41,6 +41,12 @@ def sum_overlaps(weights: Tensor, hop_samples: int) -> Tensor:
     return weights.new_zeros(hop_samples).index_add(0, phase, weights)[phase]
 
 
+def compute_bin_power(spectrum: Tensor) -> Tensor:
+    """`[..., (real, imaginary)]` -> `[...]`."""
+    real, imaginary = (spectrum * spectrum).unbind(-1)
+    return real + imaginary
+
+
 class ShortTimeFourierTransform(nn.Module):
     """An unpadded STFT and its inverse, on real tensors whose last axis is (real, imaginary).
 

@@ -1,6 +1,5 @@
 """A PyTorch dataset that streams an extractor's pairs from LibriSpeech."""
 
-import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +15,7 @@ from dse_sb.data.checks import check_positive_integers
 from dse_sb.data.extractor import BaseExtractor, Label, Sample
 from dse_sb.data.reading import UnreadableFileError
 from dse_sb.errors import AudioError, EntryPointError, SettingError
+from dse_sb.processes import read_rank
 
 __all__ = ["EntryPointError", "LibriSpeechDataset"]
 
@@ -51,7 +51,7 @@ class LibriSpeechDataset(IterableDataset[tuple[Sample, Label]]):
         self.extractor, self.fs, self.sample_shape = extractor, sample_rate, extractor.sample_shape
         self.files = [str(path) for path in find_librispeech_files(entry_point)]
         self.order = torch.randperm(len(self.files)).numpy()
-        self.rank_and_count = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+        self.rank_and_count = read_rank()[:2]
 
     def get_rank_and_count(self) -> tuple[int, int]:
         """Return the rank and the world size: the process group's, or else those that `torchrun` announced."""

@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import signal
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +13,14 @@ from torch.utils.data import DataLoader, Dataset
 from dse_sb.corpora import Corpus
 from dse_sb.corpora.demand import find_channel_files
 from dse_sb.data.augmentation import Augmenter
-from dse_sb.data.augmentation_adapters import require
 from dse_sb.data.bad_files import BadFileCounter
+from dse_sb.data.checks import check_setting
 from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.pipelines import MixingItem, ReadingItem, create_generator
-from dse_sb.data.reading import CACHE_BYTES, AudioReader, UnreadableFileError
+from dse_sb.data.reading import CACHE_BYTES, SAMPLE_BYTES, AudioReader, UnreadableFileError
 from dse_sb.data.segments import RecordedPairItem, SegmentDataset
 from dse_sb.errors import DseError
+from dse_sb.processes import initialize_worker
 
 
 class PairBatch(NamedTuple):
@@ -51,7 +50,8 @@ class BatchDataset(Dataset[BatchResult]):
             batch = self.create_batch(*key)
         except DseError as error:
             batch = error
-        return BatchResult(batch, [self.segments.pop_errors(), *(source.pop_errors() for source in self.noise_sources)])
+        pending_errors = [self.segments.errors, *(source.errors for source in self.noise_sources)]
+        return BatchResult(batch, [errors.pop_all() for errors in pending_errors])
 
     def create_batch(self, epoch: int, indices: list[int]) -> PairBatch:
         """Stack the segments `indices` of `epoch`, and apply the augmentations that act on a batch."""
@@ -82,19 +82,14 @@ class EpochSampler:
         return ((epoch, indices.tolist()) for indices in order[offsets] + positions - offsets)
 
 
-def initialize_worker(worker_index: int) -> None:
-    """Leave Ctrl-C and a signal to the process group to the main process, and exit when that process does."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def initialize_loader_worker(_: int) -> None:
+    """Also leave a signal to the process group to the main process.
+
+    The DataLoader's own check for its parent watches the fork server, which outlives a killed main process.
+    """
+    initialize_worker()
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
-
-    def wait_for_parent() -> None:
-        # The DataLoader's own check watches the fork server, which outlives a killed main process.
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(0)
-
-    threading.Thread(target=wait_for_parent, daemon=True).start()
 
 
 def return_unchanged(result: Any) -> Any:
@@ -121,7 +116,7 @@ class TrainingLoader:
             num_workers=worker_count,
             collate_fn=return_unchanged,
             pin_memory=pin_memory,
-            worker_init_fn=initialize_worker,
+            worker_init_fn=initialize_loader_worker,
             persistent_workers=worker_count > 0,
             generator=torch.Generator(),  # Otherwise each iteration would advance the global generator.
         )
@@ -167,20 +162,21 @@ def create_training_loader(
     divided among the `worker_count` processes; 0 loads in the calling process.
     """
     segment_samples = round(segment_seconds * sample_rate)
-    # A cache that holds under 1 % of the speech would take memory and serve almost no reads.
-    is_cached = 4 * sample_rate * corpus.speech["train"]["duration"].sum() < 100 * CACHE_BYTES
-    reader = AudioReader(sample_rate, CACHE_BYTES // max(worker_count, 1) if is_cached else 0)
+    reader = speech_reader = AudioReader(sample_rate, CACHE_BYTES // max(worker_count, 1))
+    if SAMPLE_BYTES * sample_rate * corpus.speech["train"]["duration"].sum() > 100 * CACHE_BYTES:
+        # A cache would hold under 1 % of the speech and serve almost none of its reads, so only noise is cached.
+        reader, speech_reader = AudioReader(sample_rate, reader.cache_bytes // 2), AudioReader(sample_rate, 0)
     augmenter = Augmenter(augmentations, reader, segment_samples)
     check_augmentations(augmenter, corpus, batch_size)
     speech_stage, pair_stage = augmenter.stages["speech"], augmenter.stages["pair"]
     noise_sources = augmenter.list_noise_sources()
-    pair_item: MixingItem | RecordedPairItem = RecordedPairItem(reader, segment_samples, augmenter)
+    pair_item: MixingItem | RecordedPairItem = RecordedPairItem(speech_reader, segment_samples, augmenter)
     if corpus.noise is not None:
         pair_item = MixingItem(corpus.noise["train"], reader, snrs_db, segment_samples, augmenter, report_errors=False)
         noise_sources.append(pair_item.noise_source)
     segments = SegmentDataset(
         corpus.speech["train"],
-        [ReadingItem(reader, "span", speech_stage.has_channel_augmentation()), pair_item],
+        [ReadingItem(speech_reader, "span", speech_stage.has_channel_augmentation()), pair_item],
         pair_item.provides,
         sample_rate=sample_rate,
         segment_samples=segment_samples,
@@ -193,16 +189,16 @@ def create_training_loader(
 
 def check_augmentations(augmenter: Augmenter, corpus: Corpus, batch_size: int) -> None:
     """Raise `SettingError` for an augmentation that would have no effect on `corpus` or at `batch_size`."""
-    require(batch_size > 1 or not augmenter.stages["batch"], "augmentations: CutCat needs a batch_size above 1")
+    check_setting(batch_size > 1 or not augmenter.stages["batch"], "augmentations: CutCat needs a batch_size above 1")
     for stage, manifests in (("speech", corpus.speech), ("noise", corpus.noise)):
         selection = augmenter.stages[stage]
-        require(
+        check_setting(
             corpus.noise is not None or not selection,
             f"augmentations: a paired corpus is not mixed, so it has no stage {stage}; use pair or mixture",
         )
         if manifests and selection.has_channel_augmentation():
             rows = manifests["train"]
-            require(
+            check_setting(
                 max(rows["channel_count"]) > 1 or any(len(find_channel_files(path)) > 1 for path in rows["wav"]),
                 f"augmentations: ChannelDrop and ChannelSwap need multichannel recordings, but the {stage} is mono",
             )

@@ -70,7 +70,7 @@ class EvaluationMixtures(Sequence[Mixture]):
         # The shift after each common period makes every noise type meet every SNR.
         type_index = (index + index // math.lcm(len(self.snrs_db), type_count)) % type_count
         noise, noise_type = self.noise_source.draw_noise(len(clean), np.random.default_rng(index), type_index)
-        self.bad_noise.record_errors(self.noise_source.pop_errors())
+        self.bad_noise.record_errors(self.noise_source.errors.pop_all())
         return Mixture(name, *mix_pair(clean, noise, snr_db), snr_db, noise_type)
 
 

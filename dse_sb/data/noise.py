@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dse_sb.audio import read_audio, resample_audio
+from dse_sb.audio import read_first_channel
 from dse_sb.data.checks import check_positive_integers, convert_waveform
 from dse_sb.errors import AudioError, EntryPointError, SettingError
 
@@ -85,8 +85,7 @@ class DEMANDNoiseDataset:
                 f"add them, or limit noise_types to {', '.join(recordings)}"
             )
         self.fs = sample_rate
-        files = (read_audio(recordings[name]) for name in environments)
-        self.noise = np.concatenate([resample_audio(frames[:, 0], rate, sample_rate) for frames, rate in files])
+        self.noise = np.concatenate([read_first_channel(recordings[name], sample_rate) for name in environments])
 
     def __repr__(self) -> str:
         return f"DEMANDNoiseDataset(fs={self.fs}, noise_samples={len(self.noise)})"

@@ -6,6 +6,7 @@ from itertools import accumulate, chain
 import numpy as np
 import pandas as pd
 
+from dse_sb.data.bad_files import PendingErrors
 from dse_sb.data.reading import SILENCE_POWER, AudioReader, UnreadableFileError, compute_power, list_recordings
 from dse_sb.errors import CorpusError
 
@@ -22,7 +23,7 @@ class NoiseSource:
     """Draws a noise type by the square root of its total duration, then its recordings by duration.
 
     The square root keeps a type with hours of audio from displacing the others. Errors of unusable files
-    accumulate in `errors` until `pop_errors` is called.
+    accumulate in `errors`.
     """
 
     def __init__(self, manifest: pd.DataFrame, reader: AudioReader) -> None:
@@ -37,12 +38,7 @@ class NoiseSource:
             list(accumulate((row.stop - row.start) / row.sample_rate for row in rows)) for rows in self.recordings
         ]
         self.type_weights = list(accumulate(weights[-1] ** 0.5 for weights in self.recording_weights))
-        self.errors: dict[str, UnreadableFileError] = {}
-
-    def pop_errors(self) -> list[UnreadableFileError]:
-        """Return the errors since the last call, one per file."""
-        errors, self.errors = self.errors, {}
-        return list(errors.values())
+        self.errors = PendingErrors()
 
     def draw_noise(
         self,
@@ -75,7 +71,7 @@ class NoiseSource:
                     raise UnreadableFileError(recording.path, f"{recording.path}: the recording is silent")
                 return self.reader.read_span(recording)
             except UnreadableFileError as error:
-                self.errors[error.args[0]] = last_error = error
+                self.errors.add_error(last_error := error)
         raise CorpusError(f"{MAX_DRAW_COUNT} consecutive recordings were silent or unreadable. The last: {last_error}")
 
     def join_excerpts(
@@ -93,7 +89,7 @@ class NoiseSource:
                 if compute_power(excerpt[:1024]) <= SILENCE_POWER and compute_power(excerpt) <= SILENCE_POWER:
                     self.reader.find_loud_block(recording)
             except UnreadableFileError as error:
-                self.errors[error.args[0]] = error
+                self.errors.add_error(error)
                 error_count += 1
                 if not excerpts or error_count == MAX_DRAW_COUNT_PER_TYPE:
                     return None

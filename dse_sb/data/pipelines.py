@@ -125,7 +125,7 @@ class MixingItem(DynamicItem):
         segment_samples: The length of the pair, or None for that of `speech`. Shorter speech starts at a random
             offset, with noise over the whole segment.
         augmenter: The augmentations of all stages, or None.
-        report_errors: Log and count unusable noise files here, or else leave them to `noise_source.pop_errors`.
+        report_errors: Log and count unusable noise files here, or else leave them in `noise_source.errors`.
     """
 
     def __init__(
@@ -171,7 +171,7 @@ class MixingItem(DynamicItem):
             noise_stage.count_input_samples(sample_count), generator, None, noise_stage.has_channel_augmentation()
         )
         if self.bad_noise:
-            self.bad_noise.record_errors(self.noise_source.pop_errors())
+            self.bad_noise.record_errors(self.noise_source.errors.pop_all())
         if not noise_stage:
             return noise
         noise = fit_length(noise_stage.augment_source(noise, generator), sample_count, 0)

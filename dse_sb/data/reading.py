@@ -35,10 +35,14 @@ class Recording(NamedTuple):
 
 
 class UnreadableFileError(AudioError):
-    """The file `args[0]` is missing, truncated, silent or changed. `args[1]` is the message, which names it."""
+    """The file `path` is missing, truncated, silent or changed. `message` names it."""
+
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(path, message)
+        self.path, self.message = path, message
 
     def __str__(self) -> str:
-        return str(self.args[1])
+        return self.message
 
 
 def list_recordings(manifest: pd.DataFrame, path_column: str = "wav") -> list[Recording]:

@@ -10,6 +10,7 @@ from speechbrain.dataio.dataset import DynamicItemDataset
 from speechbrain.utils.data_pipeline import DynamicItem
 
 from dse_sb.data.augmentation import Augmenter
+from dse_sb.data.bad_files import PendingErrors
 from dse_sb.data.pipelines import create_generator, finish_pair, fit_length
 from dse_sb.data.reading import AudioReader, Recording, UnreadableFileError
 from dse_sb.errors import CorpusError
@@ -95,15 +96,10 @@ class SegmentDataset(DynamicItemDataset):
         self.sample_counts = frame_counts * sample_rate // manifest["sample_rate"].to_numpy(np.int64)
         self.part_counts = np.maximum((self.sample_counts + segment_samples // 2) // segment_samples, 1)
         self.row_ends = self.part_counts.cumsum()
-        self.errors: dict[str, UnreadableFileError] = {}
+        self.errors = PendingErrors()
 
     def __len__(self) -> int:
         return int(self.row_ends[-1])
-
-    def pop_errors(self) -> list[UnreadableFileError]:
-        """Return the errors since the last call, one per file."""
-        errors, self.errors = self.errors, {}
-        return list(errors.values())
 
     def __getitem__(self, key: tuple[int, int]) -> dict[str, Any]:
         """Return the outputs of `(epoch, index)`. An index past the end repeats a part with other draws.
@@ -124,6 +120,6 @@ class SegmentDataset(DynamicItemDataset):
             try:
                 return self.pipeline.compute_outputs({"id": row["ID"], **row, "span": span, "generator": generator})
             except UnreadableFileError as error:
-                self.errors[error.args[0]] = last_error = error
+                self.errors.add_error(last_error := error)
                 index, repetition = int(generator.integers(len(self))), key[1]
         raise CorpusError(f"{MAX_REPLACEMENT_COUNT} consecutive speech segments were unusable. The last: {last_error}")

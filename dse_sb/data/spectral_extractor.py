@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dse_sb.data.checks import check_positive_integers
 from dse_sb.data.extractor import TrainableExtractor
-from dse_sb.data.framing import ShortTimeFourierTransform
+from dse_sb.data.framing import ShortTimeFourierTransform, compute_bin_power
 from dse_sb.data.noise import DEMANDNoiseDataset
 from dse_sb.errors import SettingError
 
@@ -80,7 +80,7 @@ class SpectralExtractor(TrainableExtractor):
         for start in range(0, max(frame_count, 1), slice_frames):
             last = min(start + slice_frames, max(frame_count, 1)) - 1
             samples = padded[:, start * self.hop_length : last * self.hop_length + self.window_length]
-            power = compute_power(stft.compute_spectrum(samples.to(dtype)).float())
+            power = compute_bin_power(stft.compute_spectrum(samples.to(dtype)).float())
             slices.append(self.convert_power(power[0].to(self.stft.window.device)))
         return torch.cat(slices)[:frame_count]
 
@@ -90,18 +90,12 @@ class SpectralExtractor(TrainableExtractor):
 
     def extract_features(self, waveform: Tensor) -> Tensor:
         """`[batch, delay_samples + n * block_samples]` -> `[batch, n, *sample_shape]`."""
-        return self.group_frames(self.convert_power(compute_power(self.stft.compute_spectrum(waveform))))
+        return self.group_frames(self.convert_power(compute_bin_power(self.stft.compute_spectrum(waveform))))
 
     def synthesize_waveform(self, features: Tensor, waveform: Tensor) -> Tensor:
         """Filter the noisy `waveform` by the ratio of the enhanced `features` to its own."""
         if self.hop_length >= self.window_length:
             raise SettingError(f"resynthesis needs hop_length={self.hop_length} < window_length={self.window_length}")
         spectrum = self.stft.compute_spectrum(waveform)
-        noisy = self.group_frames(self.convert_power(compute_power(spectrum)))
+        noisy = self.group_frames(self.convert_power(compute_bin_power(spectrum)))
         return self.stft.invert_spectrum(spectrum * self.compute_gains(features, noisy)[..., None])
-
-
-def compute_power(spectrum: Tensor) -> Tensor:
-    """`[..., (real, imaginary)]` -> `[...]`."""
-    real, imaginary = (spectrum * spectrum).unbind(-1)
-    return real + imaginary

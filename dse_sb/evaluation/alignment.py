@@ -2,7 +2,7 @@
 
 import numpy as np
 
-EXCERPT_SECONDS, MAXIMUM_DELAY_SECONDS = 4, 1
+EXCERPT_SECONDS, MAX_DELAY_SECONDS = 4, 1
 # A peak counts if it exceeds the RMS of the correlation, and the value at lag 0, by these factors.
 PEAK_TO_RMS_RATIO, PEAK_TO_ORIGIN_RATIO = 12, 1.1
 WHITENING_EXPONENT = 0.7
@@ -22,14 +22,14 @@ def estimate_delay(reference: np.ndarray, signal: np.ndarray, sample_rate: int) 
     """
     excerpt = find_loudest_excerpt(reference, EXCERPT_SECONDS * sample_rate)
     reference, signal = reference[excerpt], signal[excerpt]
-    maximum_lag = min(MAXIMUM_DELAY_SECONDS * sample_rate, len(reference) // 2)
-    fft_size = 1 << (len(reference) + maximum_lag).bit_length()
+    max_lag = min(MAX_DELAY_SECONDS * sample_rate, len(reference) // 2)
+    fft_size = 1 << (len(reference) + max_lag).bit_length()
     # Without the taper, the common edges of the two excerpts correlate at lag 0.
     taper = np.minimum(1, 20 * np.bartlett(len(reference)))
     cross_spectrum = np.fft.rfft(signal * taper, fft_size) * np.fft.rfft(reference * taper, fft_size).conj()
     cross_spectrum /= np.abs(cross_spectrum) ** WHITENING_EXPONENT + np.finfo(float).tiny
-    lags = np.arange(-maximum_lag, maximum_lag + 1)
+    lags = np.arange(-max_lag, max_lag + 1)
     correlation = np.abs(np.fft.irfft(cross_spectrum, fft_size)[lags])
     rms = np.sqrt(np.square(correlation).mean())
-    threshold = max(PEAK_TO_RMS_RATIO * rms, PEAK_TO_ORIGIN_RATIO * correlation[maximum_lag])
+    threshold = max(PEAK_TO_RMS_RATIO * rms, PEAK_TO_ORIGIN_RATIO * correlation[max_lag])
     return int(lags[correlation.argmax()]) if correlation.max() > threshold else 0

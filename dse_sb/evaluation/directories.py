@@ -1,6 +1,5 @@
 """Matching the files of a clean, a noisy and several enhanced directories by name."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,14 +8,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from dse_sb.audio import AudioInfo, find_audio_files, read_audio, read_audio_info, resample_audio
+from dse_sb.audio.formats import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from dse_sb.errors import AudioError, CorpusError
 from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording
 
 CLEAN = "clean"
 LENGTH_TOLERANCE_SECONDS = 0.25
 # One hour of stereo at 48 kHz. It bounds one file, and all files of one directory that are in memory together.
-MAXIMUM_SAMPLE_COUNT = 3600 * 48000 * 2
-MINIMUM_SAMPLE_RATE, MAXIMUM_SAMPLE_RATE = 4000, 384000
+MAX_SAMPLE_COUNT = 3600 * 48000 * 2
 
 
 @dataclass
@@ -69,10 +68,10 @@ def check_limits(path: Path, info: AudioInfo) -> None:
     """Raise `AudioError` if the file is empty or past the limits on size and sample rate."""
     if not info.frame_count:
         raise AudioError(f"{path} has no samples")
-    if info.frame_count * info.channel_count > MAXIMUM_SAMPLE_COUNT:
-        raise AudioError(f"{path} has {describe_audio(info)}; the limit is {MAXIMUM_SAMPLE_COUNT} in all: split it")
-    if not MINIMUM_SAMPLE_RATE <= info.sample_rate <= MAXIMUM_SAMPLE_RATE:
-        raise AudioError(f"{path} has {describe_audio(info)}, outside {MINIMUM_SAMPLE_RATE}-{MAXIMUM_SAMPLE_RATE} Hz")
+    if info.frame_count * info.channel_count > MAX_SAMPLE_COUNT:
+        raise AudioError(f"{path} has {describe_audio(info)}; the limit is {MAX_SAMPLE_COUNT} in all: split it")
+    if not MIN_SAMPLE_RATE <= info.sample_rate <= MAX_SAMPLE_RATE:
+        raise AudioError(f"{path} has {describe_audio(info)}, outside {MIN_SAMPLE_RATE}-{MAX_SAMPLE_RATE} Hz")
 
 
 def name_systems(directories: Sequence[Path]) -> dict[str, Path]:
@@ -101,10 +100,10 @@ def match_files(directories: dict[str, Path]) -> tuple[list[FileGroup], dict[str
 
     The extension is ignored, unless it alone distinguishes two files of a directory.
     """
-    indexes = {role: index_directory(directory) for role, directory in directories.items()}
-    stem_counts = [Counter(name.rpartition(".")[0] for name in index) for index in indexes.values()]
+    listings = {role: index_directory(directory) for role, directory in directories.items()}
+    stem_counts = [Counter(name.rpartition(".")[0] for name in index) for index in listings.values()]
     candidates: dict[tuple[str, str], FileGroup] = {}
-    for role, index in indexes.items():
+    for role, index in listings.items():
         for name, path in index.items():
             stem, _, extension = name.rpartition(".")
             key = stem, extension if any(counts[stem] > 1 for counts in stem_counts) else ""
@@ -120,19 +119,3 @@ def match_files(directories: dict[str, Path]) -> tuple[list[FileGroup], dict[str
         except AudioError as error:
             skipped[group.name] = str(error)
     return groups, skipped
-
-
-def read_conditions(path: Path) -> dict[str, tuple[str, float]]:
-    """Read lines of `name noise_type snr_db`, the format of VoiceBank-DEMAND's logs, as `{name: (type, snr_db)}`."""
-    conditions = {}
-    for line_number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").splitlines(), 1):
-        if not line.strip():
-            continue
-        try:
-            name, noise_type, snr_text = line.rsplit(maxsplit=2)
-            conditions[name] = noise_type, float(snr_text)
-            if not math.isfinite(float(snr_text)):
-                raise ValueError(snr_text)
-        except ValueError:
-            raise CorpusError(f"{path}, line {line_number}: expected 'name noise_type snr_db', not {line!r}") from None
-    return conditions

@@ -18,7 +18,7 @@ SPEECH_POWER_RATIO = 10 ** (-40 / 10)
 CLIPPING_FACTOR = 1 + 10 ** (15 / 20)
 STOPBAND_DB = 60
 WINDOW = np.hanning(FRAME_SAMPLES + 2)[1:-1]
-# The FFT bins that bound 15 one-third octave bands, the first centred at 150 Hz.
+# The FFT bins that bound 15 one-third octave bands, the first centered at 150 Hz.
 BAND_EDGES = np.rint(150 * 2 ** ((np.arange(16) - 0.5) / 3) * FFT_SIZE / SAMPLE_RATE).astype(int)
 EPSILON = np.finfo(float).eps
 TOO_SHORT_REASON = f"the reference has under {SEGMENT_FRAMES * HOP_SAMPLES / SAMPLE_RATE:.1f} s of speech"
@@ -77,9 +77,9 @@ def compute_norms(values: np.ndarray) -> np.ndarray:
 
 def standardize_rows(values: np.ndarray) -> np.ndarray:
     """Return `values` with zero mean and unit norm along the last axis. A constant row becomes zero."""
-    centred = values - np.einsum("...i->...", values)[..., None] / values.shape[-1]
-    centred *= 1 / (compute_norms(centred) + EPSILON)
-    return centred
+    centered = values - np.einsum("...i->...", values)[..., None] / values.shape[-1]
+    centered *= 1 / (compute_norms(centered) + EPSILON)
+    return centered
 
 
 class IntelligibilityReference:

@@ -17,7 +17,7 @@ from dse_sb.evaluation.tables import METRIC_LABELS
 DYNAMIC_RANGE_DB = 80
 # Equally spaced RGB stops of increasing lightness, from the lowest level to the highest.
 COLOR_STOPS = np.array([(4, 4, 16), (48, 20, 100), (150, 40, 120), (235, 100, 70), (250, 200, 90), (255, 255, 230)])
-WINDOW_SECONDS, MINIMUM_HOP_SECONDS, MAXIMUM_FRAME_COUNT = 0.032, 0.008, 700
+WINDOW_SECONDS, MIN_HOP_SECONDS, MAX_FRAME_COUNT = 0.032, 0.008, 700
 
 
 def create_data_url(media_type: str, content: bytes) -> str:
@@ -36,14 +36,14 @@ def encode_audio(waveform: np.ndarray, sample_rate: int) -> str:
 def compute_spectrogram_db(waveform: np.ndarray, sample_rate: int) -> np.ndarray:
     """Return the spectrogram `[bins, frames]` of `waveform`, `[time]`, in dB relative to a full-scale sine."""
     fft_size = 2 * round(WINDOW_SECONDS * sample_rate / 2)
-    hop_samples = max(round(MINIMUM_HOP_SECONDS * sample_rate), len(waveform) // MAXIMUM_FRAME_COUNT)
+    hop_samples = max(round(MIN_HOP_SECONDS * sample_rate), len(waveform) // MAX_FRAME_COUNT)
     power = np.concatenate(list(iterate_stft_power(waveform, fft_size, hop_samples))).T
     return 10 * np.log10(power * (4 / fft_size) ** 2 + 1e-20)
 
 
-def encode_spectrogram(levels_db: np.ndarray, maximum_db: float) -> str:
-    """Return `levels_db`, `[bins, frames]`, as a PNG data URL whose colour scale ends at `maximum_db`."""
-    fractions = np.clip((levels_db[::-1] - maximum_db) / DYNAMIC_RANGE_DB + 1, 0, 1)
+def encode_spectrogram(levels_db: np.ndarray, max_db: float) -> str:
+    """Return `levels_db`, `[bins, frames]`, as a PNG data URL whose color scale ends at `max_db`."""
+    fractions = np.clip((levels_db[::-1] - max_db) / DYNAMIC_RANGE_DB + 1, 0, 1)
     image = Image.fromarray(np.rint(255 * fractions).astype(np.uint8))
     positions = np.linspace(0, 255, len(COLOR_STOPS))
     palette = np.column_stack([np.interp(np.arange(256), positions, component) for component in COLOR_STOPS.T])

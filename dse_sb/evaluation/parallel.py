@@ -6,47 +6,33 @@ interpreter lock and has global state.
 
 import multiprocessing
 import os
-import signal
-import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 from dse_sb.errors import AudioError, DseError
 from dse_sb.evaluation.quality import is_pesq_installed
 from dse_sb.evaluation.scoring import FileScores, Recording, score_pesq, score_recording
+from dse_sb.processes import initialize_worker
 
 # ProcessPoolExecutor accepts no more on Windows.
-MAXIMUM_PROCESS_COUNT = 61
-
-
-def exit_with_parent() -> None:
-    """Wait until the parent process ends, then end this one."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def initialize_worker() -> None:
-    """Leave Ctrl-C to the parent process, and never outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+MAX_PROCESS_COUNT = 61
 
 
 def score_recordings(
-    load_recording: Callable[[int], Recording], recording_count: int, maximum_loaded_count: int | None = None
+    load_recording: Callable[[int], Recording], recording_count: int, max_loaded_count: int | None = None
 ) -> list[FileScores | AudioError]:
     """Return, for each index below `recording_count`, the scores of `load_recording(index)` or the error it raised.
 
-    At most `maximum_loaded_count` recordings are in memory at a time (default: one more than there are cores).
+    At most `max_loaded_count` recordings are in memory at a time (default: one more than there are cores).
     """
     from tqdm import tqdm
 
     if "forkserver" in multiprocessing.get_all_start_methods():
         # NumPy is then imported once, not once per process.
         multiprocessing.set_forkserver_preload(["__main__", __name__])
-    process_count = min(os.process_cpu_count() or 1, MAXIMUM_PROCESS_COUNT)
+    process_count = min(os.process_cpu_count() or 1, MAX_PROCESS_COUNT)
     processes = ProcessPoolExecutor(process_count, initializer=initialize_worker)
-    threads = ThreadPoolExecutor(min(process_count + 1, maximum_loaded_count or recording_count))
+    threads = ThreadPoolExecutor(min(process_count + 1, max_loaded_count or recording_count))
     has_pesq = is_pesq_installed()
 
     def score_index(index: int) -> FileScores | AudioError:

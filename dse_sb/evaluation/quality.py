@@ -15,7 +15,7 @@ from dse_sb.evaluation.validity import UnscorableError, check_pair
 SAMPLE_RATE, FRAME_SAMPLES, FRAMES_PER_SECOND = 16000, 64, 250
 # An utterance and the pause after it span at least 97 frames, so 50 of them never fit into SEGMENT_FRAMES.
 SEGMENT_FRAMES, WHOLE_FILE_FRAMES = 19 * FRAMES_PER_SECOND, 60 * FRAMES_PER_SECOND
-PAUSE_FRAMES, MAXIMUM_PAUSE_COUNT = 50, 40
+PAUSE_FRAMES, MAX_PAUSE_COUNT = 50, 40
 SPEECH_POWER_RATIO = 10 ** (-40 / 10)
 NOT_INSTALLED_REASON = "the pesq package is not installed (pip install 'dse-sb[pesq]')"
 
@@ -43,7 +43,7 @@ def split_reference(clean: np.ndarray) -> list[tuple[slice, int]]:
     A long reference is cut at its quietest points, and a segment's weight is its number of speech frames.
     """
     power = compute_frame_power(clean)
-    if len(power) <= SEGMENT_FRAMES or (len(power) <= WHOLE_FILE_FRAMES and count_pauses(power) < MAXIMUM_PAUSE_COUNT):
+    if len(power) <= SEGMENT_FRAMES or (len(power) <= WHOLE_FILE_FRAMES and count_pauses(power) < MAX_PAUSE_COUNT):
         return [(slice(None), 1)]
     smoothed_power = np.convolve(power, np.ones(PAUSE_FRAMES), "same")
     boundaries = [0]

@@ -80,16 +80,16 @@ def load_template() -> jinja2.Template:
 def render_report(
     summary: dict[str, Any], recordings: Iterable[tuple[str, FileScores, Recording]], history: Sequence[dict[str, Any]]
 ) -> str:
-    """Return the page for `summary`, the labelled example `recordings` and a training run's `history`."""
+    """Return the page for `summary`, the labeled example `recordings` and a training run's `history`."""
     examples = [create_example(*entry) for entry in recordings]
-    maximum_db = max(levels.max() for example in examples for levels in example.spectrograms_db.values())
+    max_db = max(levels.max() for example in examples for levels in example.spectrograms_db.values())
     return load_template().render(
         summary=summary,
         problems=describe_problems(summary),
         history=history,
         examples=examples,
         # The lower bound keeps digital silence at the bottom of the scale.
-        maximum_db=max(5 * math.ceil(maximum_db / 5), -100),
+        max_db=max(5 * math.ceil(max_db / 5), -100),
         metric_labels=METRIC_LABELS,
         format_rows=format_rows,
         format_score=format_score,

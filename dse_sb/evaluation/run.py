@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dse_sb.conditions import read_conditions
 from dse_sb.errors import CorpusError, SettingError
-from dse_sb.evaluation.directories import CLEAN, MAXIMUM_SAMPLE_COUNT, match_files, name_systems, read_conditions
+from dse_sb.evaluation.directories import CLEAN, MAX_SAMPLE_COUNT, match_files, name_systems
 from dse_sb.evaluation.parallel import score_recordings
 from dse_sb.evaluation.scoring import ENHANCED, NOISY, FileScores, Recording
 from dse_sb.evaluation.summary import summarize_problems, summarize_results
@@ -48,14 +49,14 @@ def evaluate_recordings(
     skipped: dict[str, str],
     adjusted: Sequence[tuple[str, str]] = (),
     history: Sequence[dict[str, Any]] | None = None,
-    maximum_loaded_count: int | None = None,
+    max_loaded_count: int | None = None,
 ) -> dict[str, Any]:
     """Score each recording, write the output files and return the summary."""
     from dse_sb.evaluation.report import render_report, select_examples
 
     check_any_scored(recording_count, skipped)
     output_directory.mkdir(parents=True, exist_ok=True)
-    outcomes = dict(enumerate(score_recordings(load_recording, recording_count, maximum_loaded_count)))
+    outcomes = dict(enumerate(score_recordings(load_recording, recording_count, max_loaded_count)))
     scored = {index: outcome for index, outcome in outcomes.items() if isinstance(outcome, FileScores)}
     skipped = skipped | {get_name(index): str(error) for index, error in outcomes.items() if index not in scored}
     check_any_scored(len(scored), skipped)
@@ -162,5 +163,5 @@ def evaluate_directories(
         Path(output_directory),
         skipped=skipped,
         adjusted=[(group.name, reason) for group in groups for reason in group.adjustments],
-        maximum_loaded_count=MAXIMUM_SAMPLE_COUNT // max(group.sample_count for group in groups),
+        max_loaded_count=MAX_SAMPLE_COUNT // max(group.sample_count for group in groups),
     )

@@ -49,7 +49,7 @@ class FileScores:
 
 
 def list_channels(reference: np.ndarray) -> list[int]:
-    """Return the indexes of the channels of `reference` that are not digital silence, or `[0]` if there is none."""
+    """Return the indices of the channels of `reference` that are not digital silence, or `[0]` if there is none."""
     return np.flatnonzero(reference.any(axis=0)).tolist() or [0]
 
 
@@ -117,7 +117,7 @@ def score_recording(recording: Recording) -> FileScores:
     sample_rate = recording.sample_rate
     reference = recording.signals[NOISY] if recording.clean is None else recording.clean
     channel_scores: dict[tuple[str, str], list[Score]] = defaultdict(list)
-    for index in (channel_indexes := list_channels(reference)):
+    for index in (channel_indices := list_channels(reference)):
         signals = {system: signal[:, index] for system, signal in recording.signals.items()}
         mel_references, entries = {"noise_reduction": signals[NOISY]}, []
         if recording.clean is not None:
@@ -130,7 +130,7 @@ def score_recording(recording: Recording) -> FileScores:
     for (system, metric), scores in channel_scores.items():
         result.scores[system][metric] = average_channels(scores)
     for system, signal in recording.signals.items():
-        pair = reference[:, channel_indexes[0]], signal[:, channel_indexes[0]]
+        pair = reference[:, channel_indices[0]], signal[:, channel_indices[0]]
         if len(reference) and np.isfinite(pair).all() and (delay_samples := estimate_delay(*pair, sample_rate)):
             result.delays_ms[system] = 1000 * delay_samples / sample_rate
     return result

@@ -18,14 +18,14 @@ def iterate_power_spectra(frames: np.ndarray, window: np.ndarray, fft_size: int)
 
 
 def iterate_stft_power(waveform: np.ndarray, fft_size: int, hop_samples: int) -> Iterator[np.ndarray]:
-    """Yield chunks `[chunk, bins]` of the centred, zero-padded power STFT of `waveform`, with a periodic Hann."""
+    """Yield chunks `[chunk, bins]` of the centered, zero-padded power STFT of `waveform`, with a periodic Hann."""
     frames = sliding_window_view(np.pad(waveform, fft_size // 2), fft_size)[::hop_samples]
     return iterate_power_spectra(frames, np.hanning(fft_size + 1)[:-1], fft_size)
 
 
 @cache
 def create_mel_filters() -> np.ndarray:
-    """Return Slaney's area-normalised mel filters, `[bands, bins]`: linear up to 1 kHz (15 mel), then logarithmic."""
+    """Return Slaney's area-normalized mel filters, `[bands, bins]`: linear up to 1 kHz (15 mel), then logarithmic."""
     log_step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(MEL_SAMPLE_RATE / 2000) / log_step, MEL_BAND_COUNT + 2)
     edges_hz = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * log_step))

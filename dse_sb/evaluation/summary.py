@@ -10,17 +10,17 @@ import numpy as np
 from dse_sb.evaluation.quality import NOT_INSTALLED_REASON
 from dse_sb.evaluation.scoring import ENHANCED, METRICS, NOISY, FileScores
 
-CONFIDENCE_LEVEL, RESAMPLE_COUNT, INDEXES_PER_CHUNK = 0.95, 2000, 1 << 18
+CONFIDENCE_LEVEL, RESAMPLE_COUNT, INDICES_PER_CHUNK = 0.95, 2000, 1 << 18
 
 
 def resample_means(values: np.ndarray) -> np.ndarray:
     """Return the means `[series, RESAMPLE_COUNT]` of `values`, `[series, files]`, from one draw for all series."""
     generator, file_count = np.random.default_rng(0), values.shape[1]
-    chunk_size = max(1, INDEXES_PER_CHUNK // file_count)
+    chunk_size = max(1, INDICES_PER_CHUNK // file_count)
     chunks = []
     for start in range(0, RESAMPLE_COUNT, chunk_size):
-        indexes = generator.integers(file_count, size=(min(chunk_size, RESAMPLE_COUNT - start), file_count))
-        chunks.append([series[indexes].mean(axis=1) for series in values])
+        indices = generator.integers(file_count, size=(min(chunk_size, RESAMPLE_COUNT - start), file_count))
+        chunks.append([series[indices].mean(axis=1) for series in values])
     return np.concatenate(chunks, axis=1)
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dse_sb.audio.formats import quantize_samples
+from dse_sb.audio.formats import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, quantize_samples
 from dse_sb.errors import AudioError
 
-MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 4_000, 384_000
 MAX_CHANNEL_COUNT = 64
 # 120 dB above full scale. The models' intermediate powers stay within float32 below it.
 MAX_AMPLITUDE = 1e6

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dse_sb.data.complex_spectrum import ComplexSpectrumExtractor
-from dse_sb.data.framing import ShortTimeFourierTransform
+from dse_sb.data.framing import ShortTimeFourierTransform, compute_bin_power
 from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss
 
 MAGNITUDE_EXPONENT = 0.3
@@ -19,12 +19,6 @@ def create_hann_transform(sample_rate: int, frame_seconds: float) -> ShortTimeFo
     hop_samples = round(sample_rate * frame_seconds / 2)
     window = torch.hann_window(2 * hop_samples)
     return ShortTimeFourierTransform(window / window.norm(), hop_samples)
-
-
-def compute_power(spectrum: Tensor) -> Tensor:
-    """`[..., 2]` -> `[...]`, never zero."""
-    real, imaginary = spectrum.unbind(-1)
-    return real * real + imaginary * imaginary + POWER_FLOOR
 
 
 class SpeechLoss(nn.Module):
@@ -69,7 +63,7 @@ class SpeechLoss(nn.Module):
         loss = self.snr_weight * 10 * ((enhanced - clean).square().mean(1) + 1e-3).log10().add(3).mean()
         for index, transform in enumerate(self.transforms):
             spectra = [transform.compute_spectrum(waveform) for waveform in (enhanced, clean)]  # type: ignore[operator]
-            powers = [compute_power(spectrum) for spectrum in spectra]
+            powers = [compute_bin_power(spectrum) + POWER_FLOOR for spectrum in spectra]
             loss = loss + self.compute_spectral_error(spectra, powers) / len(self.transforms)
             for weight, term in ((self.disturbance_weight, self.disturbance), (self.envelope_weight, self.envelope)):
                 if weight and index == 0:

@@ -14,9 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dse_sb.errors import TrainingError
+from dse_sb.processes import count_local_cores
 from dse_sb.training.components import Components
 from dse_sb.training.curves import format_row, write_curves
-from dse_sb.training.distributed import call_on_main, count_local_cores, gather_objects, select_backend
+from dse_sb.training.distributed import call_on_main, gather_objects, select_backend
 from dse_sb.training.initialization import initialize_model
 from dse_sb.training.loop import TrainingLoop
 from dse_sb.training.progress import Schedule
@@ -26,7 +27,7 @@ from dse_sb.training.validation import compute_finite_mean, compute_selection_sc
 
 logger = logging.getLogger(__name__)
 
-MAXIMUM_CONSECUTIVE_SKIPS = 100
+MAX_CONSECUTIVE_SKIPS = 100
 
 
 class DenoisingBrain(sb.Brain):
@@ -109,8 +110,8 @@ class DenoisingBrain(sb.Brain):
                 buffer.copy_(previous)
             self.progress.skipped_batch_count += 1
             self.consecutive_skip_count += 1
-            if self.consecutive_skip_count >= MAXIMUM_CONSECUTIVE_SKIPS:
-                raise TrainingError(f"{MAXIMUM_CONSECUTIVE_SKIPS} consecutive batches were non-finite; use a lower lr")
+            if self.consecutive_skip_count >= MAX_CONSECUTIVE_SKIPS:
+                raise TrainingError(f"{MAX_CONSECUTIVE_SKIPS} consecutive batches were non-finite; use a lower lr")
         return torch.tensor(loss)
 
     def on_stage_start(self, stage: sb.Stage, epoch: int | None = None) -> None:

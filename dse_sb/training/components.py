@@ -10,7 +10,9 @@ import speechbrain as sb
 import torch
 from hyperpyyaml import load_hyperpyyaml
 
+from dse_sb.corpora import Corpus
 from dse_sb.data.augmentation import parse_augmentations
+from dse_sb.data.loader import TrainingLoader, create_training_loader
 from dse_sb.errors import DseError, SettingError
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.inference.model_settings import read_model_settings
@@ -35,6 +37,14 @@ class Components:
     objective: Objective
     model_config: dict[str, Any]
     segment_samples: int
+
+    def create_loader(self, corpus: Corpus, **options: Any) -> TrainingLoader:
+        """Return the recipe's training loader. `options` are the execution arguments of `create_training_loader`."""
+        keys = ("sample_rate", "snrs_db", "batch_size", "seed", "augmentations")
+        segment_seconds = self.segment_samples / self.hparams["sample_rate"]
+        return create_training_loader(
+            corpus, segment_seconds=segment_seconds, **{key: self.hparams[key] for key in keys}, **options
+        )
 
 
 def build_components(recipe: Recipe) -> Components:

@@ -1,6 +1,5 @@
 """Communication between the processes that `torchrun` starts. Each function also works in a single process."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +15,7 @@ from speechbrain.utils.distributed import (
 )
 
 from dse_sb.errors import DseError, SettingError
+from dse_sb.processes import read_rank
 
 
 def select_device(setting: str) -> str:
@@ -23,7 +23,7 @@ def select_device(setting: str) -> str:
     if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
         return "cpu"
     index_text, local_rank = setting.partition(":")[2], get_local_rank()
-    if index_text and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+    if index_text and read_rank().local_world_size > 1:
         raise SettingError(f"device is {setting}, but each process needs its own GPU: use cuda or auto")
     index = int(index_text or local_rank or 0)
     if index >= torch.cuda.device_count():
@@ -53,11 +53,6 @@ def get_rank() -> int:
 def get_world_size() -> int:
     """Return the number of processes."""
     return dist.get_world_size() if is_distributed_initialized() else 1
-
-
-def count_local_cores() -> int:
-    """Return this process's share of the machine's cores."""
-    return max(1, (os.process_cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def call_on_main[Result](function: Callable[[], Result]) -> Result:

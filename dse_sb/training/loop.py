@@ -16,7 +16,7 @@ from dse_sb.training.initialization import NORMALIZATION_BATCH_COUNT
 from dse_sb.training.progress import Progress, Schedule
 from dse_sb.training.signals import SignalRecorder, TrainingInterruptedError
 
-MAXIMUM_PRETRAINING_FRACTION = 0.5
+MAX_PRETRAINING_FRACTION = 0.5
 LOG_FILE_REFRESH_SECONDS = 60
 
 
@@ -96,7 +96,7 @@ class TrainingLoop:
         for batch_count, batch in enumerate(batches, 1):
             yield batch
             self.synchronize_ranks(can_save=False)
-            is_late = self.schedule.compute_fraction(self.progress) >= MAXIMUM_PRETRAINING_FRACTION
+            is_late = self.schedule.compute_fraction(self.progress) >= MAX_PRETRAINING_FRACTION
             if is_late and batch_count >= NORMALIZATION_BATCH_COUNT:
                 return
 

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from dse_sb.audio import write_audio
-from dse_sb.data.loader import create_training_loader
 from dse_sb.errors import SettingError
 from dse_sb.training.components import build_components
 from dse_sb.training.corpus_setup import check_directories, prepare_corpus
@@ -20,12 +19,7 @@ def write_preview(recipe: Recipe, output_directory: Path) -> int:
     hparams = components.hparams
     with tempfile.TemporaryDirectory() as manifest_parent:
         corpus = prepare_corpus(recipe, Path(manifest_parent))
-    loader = create_training_loader(
-        corpus,
-        segment_seconds=components.segment_samples / hparams["sample_rate"],
-        **{key: hparams[key] for key in ("sample_rate", "snrs_db", "batch_size", "seed", "augmentations")},
-    )
-    noisy, clean, lengths = next(iter(loader))
+    noisy, clean, lengths = next(iter(components.create_loader(corpus)))
     if hparams["remixer"]:
         noisy, clean = hparams["remixer"](noisy, clean)
     output_directory.mkdir(parents=True, exist_ok=True)

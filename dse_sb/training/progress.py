@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-MAXIMUM_WARMUP_FRACTION = 0.1
+MAX_WARMUP_FRACTION = 0.1
 
 
 @dataclass
@@ -49,5 +49,5 @@ class Schedule:
     def compute_lr(self, progress: Progress) -> float:
         """Return the learning rate of the next step."""
         fraction = min(1, self.compute_fraction(progress))
-        warmup = max((progress.step + 1) / max(1, self.warmup_steps), fraction / MAXIMUM_WARMUP_FRACTION)
+        warmup = max((progress.step + 1) / max(1, self.warmup_steps), fraction / MAX_WARMUP_FRACTION)
         return self.peak_lr * min(1, warmup) * (1 - fraction)

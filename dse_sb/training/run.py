@@ -8,26 +8,25 @@ from typing import Any
 import torch
 
 from dse_sb.corpora import Corpus
-from dse_sb.data.loader import create_training_loader
+from dse_sb.data.allocator import retain_large_blocks
 from dse_sb.data.mixtures import create_evaluation_mixtures
 from dse_sb.errors import ModelError, SettingError
 from dse_sb.evaluation import evaluate_mixtures, format_summary
 from dse_sb.inference.export import write_model_graph
 from dse_sb.inference.model_settings import read_model_settings
+from dse_sb.processes import count_local_cores
 from dse_sb.training.brain import DenoisingBrain
 from dse_sb.training.components import Components, build_components
 from dse_sb.training.corpus_setup import DEMO_NOTICE, check_directories, prepare_corpus, record_trained_rows
 from dse_sb.training.curves import check_tensorboard
 from dse_sb.training.distributed import (
     call_on_main,
-    count_local_cores,
     gather_objects,
     get_rank,
     get_world_size,
     join_process_group,
     select_device,
 )
-from dse_sb.training.heap import retain_large_blocks
 from dse_sb.training.progress import Progress
 from dse_sb.training.recipe import Recipe
 from dse_sb.training.run_directory import open_run_directory, write_run_record
@@ -35,7 +34,7 @@ from dse_sb.training.validation import select_metric
 
 logger = logging.getLogger(__name__)
 
-CORES_PER_CPU_WORKER, MAXIMUM_AUTOMATIC_WORKER_COUNT = 6, 16
+CORES_PER_CPU_WORKER, MAX_AUTOMATIC_WORKER_COUNT = 6, 16
 
 
 def run_training(recipe: Recipe) -> dict[str, Any] | None:
@@ -81,27 +80,27 @@ def build_checked_components(recipe: Recipe) -> Components:
     if settings["worker_count"] is None:
         # On a CPU, the workers compete with the model for cores.
         worker_count = count_local_cores() // CORES_PER_CPU_WORKER if device == "cpu" else count_local_cores() - 2
-        components.hparams["worker_count"] = max(0, min(worker_count, MAXIMUM_AUTOMATIC_WORKER_COUNT))
+        components.hparams["worker_count"] = max(0, min(worker_count, MAX_AUTOMATIC_WORKER_COUNT))
     return components
 
 
 def train_on_corpus(recipe: Recipe, components: Components, corpus: Corpus, directory: Path) -> Progress:
     """Record the run's settings, train to a limit, and leave the best model in `directory/model`."""
     hparams, rank, world_size = components.hparams, get_rank(), get_world_size()
-    mixing = {"sample_rate": hparams["sample_rate"], "snrs_db": hparams["snrs_db"]}
-    loader = create_training_loader(
+    loader = components.create_loader(
         corpus,
-        **mixing,
-        segment_seconds=components.segment_samples / hparams["sample_rate"],
-        batch_size=hparams["batch_size"],
-        seed=hparams["seed"],
-        augmentations=hparams["augmentations"],
         worker_count=hparams["worker_count"],
         rank=rank,
         world_size=world_size,
         pin_memory=hparams["device"] != "cpu",
     )
-    mixtures = create_evaluation_mixtures(corpus, "valid", **mixing, limit=hparams["valid_utterance_limit"])
+    mixtures = create_evaluation_mixtures(
+        corpus,
+        "valid",
+        sample_rate=hparams["sample_rate"],
+        snrs_db=hparams["snrs_db"],
+        limit=hparams["valid_utterance_limit"],
+    )
     valid_checksums = sorted(checksum for name, checksum in corpus.checksums.items() if "valid" in name)
     brain = DenoisingBrain(components, loader, directory, " ".join([hparams["valid_metric"], *valid_checksums]))
     facts = {key: hparams[key] for key in ("seed", "device", "worker_count", "valid_metric")}

@@ -17,7 +17,7 @@ from dse_sb.files import write_atomically
 from dse_sb.training.keys import EXECUTION_KEYS
 from dse_sb.training.recipe import Recipe, describe_differences
 
-RECORD_NAME, CHECKPOINT_DIRECTORY_NAME = "run.json", "checkpoints"
+RECORD_NAME, RECIPE_NAME, CHECKPOINT_DIRECTORY_NAME = "run.json", "hyperparams.yaml", "checkpoints"
 RECORDED_PACKAGES = ("dse-sb", "speechbrain", "torch", "numpy", "soundfile", "soxr", "pesq", "pystoi")
 
 
@@ -81,7 +81,7 @@ def check_existing_run(directory: Path, identity: dict[str, Any]) -> None:
     if differences := describe_differences(recorded, identity):
         raise SettingError(
             f"output_directory {directory} holds a run with other settings ({'; '.join(differences)}). "
-            "Restore them to continue that run, or choose another output_directory."
+            f"Continue that run with {directory / RECIPE_NAME} as the recipe, or choose another output_directory."
         )
 
 
@@ -92,6 +92,6 @@ def write_run_record(directory: Path, recipe: Recipe, **facts: Any) -> None:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     record = {"recipe": str(recipe.path), "settings": recipe.settings, **facts, "versions": versions}
-    for name, text in (("hyperparams.yaml", recipe.text), (RECORD_NAME, json.dumps(record, indent=2))):
+    for name, text in ((RECIPE_NAME, recipe.text), (RECORD_NAME, json.dumps(record, indent=2))):
         with write_atomically(directory / name) as temporary_path:
             temporary_path.write_text(text, encoding="utf-8")

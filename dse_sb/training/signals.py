@@ -1,9 +1,10 @@
 """Deferral of SIGINT and SIGTERM to a point at which the training state is consistent."""
 
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+from dse_sb.processes import replace_signal_handlers
 
 
 class TrainingInterruptedError(Exception):
@@ -20,16 +21,9 @@ class SignalRecorder:
     def __init__(self) -> None:
         self.signal_number = 0
 
-    @contextmanager
-    def record_signals(self) -> Iterator[None]:
-        """Record SIGINT and SIGTERM instead of acting on them. Only the main thread can handle signals."""
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        handlers = {number: signal.signal(number, self.store_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+    def record_signals(self) -> AbstractContextManager[None]:
+        """Record SIGINT and SIGTERM instead of acting on them."""
+        return replace_signal_handlers(dict.fromkeys((signal.SIGINT, signal.SIGTERM), self.store_signal))
 
     @contextmanager
     def tolerate_worker_exit(self) -> Iterator[None]:

@@ -10,13 +10,14 @@ from statistics import fmean
 import numpy as np
 
 from dse_sb.evaluation import metrics
-from dse_sb.evaluation.parallel import MAXIMUM_PROCESS_COUNT, initialize_worker
+from dse_sb.evaluation.parallel import MAX_PROCESS_COUNT
 from dse_sb.evaluation.quality import is_pesq_installed
+from dse_sb.processes import initialize_worker
 
 logger = logging.getLogger(__name__)
 
 # With fewer processes, their start-up time exceeds the gain.
-MINIMUM_PROCESS_COUNT, PAIRS_PER_PROCESS = 3, 4
+MIN_PROCESS_COUNT, PAIRS_PER_PROCESS = 3, 4
 
 
 def select_metric(valid_metric: str) -> str:
@@ -42,8 +43,8 @@ def score_pairs(
 ) -> Iterator[float]:
     """Yield `score_pair` for each pair, from up to `core_count` processes if the metric is slow."""
     score = partial(score_pair, metric, sample_rate)
-    process_count = min(core_count, len(pairs) // PAIRS_PER_PROCESS, MAXIMUM_PROCESS_COUNT)
-    if metric == "si_sdr" or process_count < MINIMUM_PROCESS_COUNT:
+    process_count = min(core_count, len(pairs) // PAIRS_PER_PROCESS, MAX_PROCESS_COUNT)
+    if metric == "si_sdr" or process_count < MIN_PROCESS_COUNT:
         yield from map(score, pairs)
         return
     executor = ProcessPoolExecutor(process_count, initializer=initialize_worker)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dse_sb.audio import find_audio_files, read_audio, resample_audio, write_audio
+from dse_sb.audio import find_audio_files, read_first_channel, write_audio
 from dse_sb.errors import AudioError
 
 SAMPLE_RATE, FRAME_SAMPLES = 16000, 512
@@ -23,12 +23,6 @@ TEST_SPEAKERS = ("p232", "p257")
 DEMAND_GROUP_COUNT, DEMAND_STRIDE = 20, 7
 # SoundFxLibrary's Attribution.xlsx marks these clips CC BY-NC.
 NON_COMMERCIAL_CLIPS = re.compile(r"(market|chatter)-\d|door-close-2|water-splash-[34]")
-
-
-def read_mono(path: Path) -> np.ndarray:
-    """Read the first channel of `path` at 16 kHz."""
-    waveform, sample_rate = read_audio(path)
-    return resample_audio(np.ascontiguousarray(waveform[:, 0]), sample_rate, SAMPLE_RATE)
 
 
 def split_levels(waveform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +47,7 @@ def load_speech(paths: Iterable[Path], min_dynamic_range_db: float) -> Iterator[
     """Yield the trimmed utterances whose noise floor is at least `min_dynamic_range_db` under the speech."""
     total_samples = 0
     for path in paths:
-        waveform = read_mono(path)
+        waveform = read_first_channel(path, SAMPLE_RATE)
         floor_db, speech_db = np.percentile(split_levels(waveform)[1], (5, 95))
         if speech_db - floor_db >= min_dynamic_range_db and total_samples < MAX_SPEAKER_SECONDS * SAMPLE_RATE:
             total_samples += len(waveform)
@@ -64,7 +58,7 @@ def load_noise(paths: Iterable[Path]) -> Iterator[np.ndarray]:
     """Yield each readable clip without its silent parts."""
     for path in paths:
         try:
-            yield trim_clip(read_mono(path)[: MAX_NOISE_CLIP_SECONDS * SAMPLE_RATE], 55)
+            yield trim_clip(read_first_channel(path, SAMPLE_RATE)[: MAX_NOISE_CLIP_SECONDS * SAMPLE_RATE], 55)
         except AudioError as error:
             print(f"Skipped {error}")
 
@@ -127,7 +121,12 @@ def write_noise(arguments: argparse.Namespace) -> None:
     clean_directory = arguments.voicebank / "clean_trainset_28spk_wav"
     for index in range(DEMAND_GROUP_COUNT):
         paths = noisy_paths[index::DEMAND_GROUP_COUNT]
-        clips = (trim_clip(read_mono(path) - read_mono(clean_directory / path.name), 55) for path in paths)
+        clips = (
+            trim_clip(
+                read_first_channel(path, SAMPLE_RATE) - read_first_channel(clean_directory / path.name, SAMPLE_RATE), 55
+            )
+            for path in paths
+        )
         write_clips(output_directory / "train" / f"demand-{index}" / "0.wav", clips)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import signal
 
 from dse_sb import Enhancer
-from dse_sb.audio import find_audio_files, read_audio, resample_audio
+from dse_sb.audio import find_audio_files, read_first_channel
 from dse_sb.data.noise import mix_pair
 from dse_sb.evaluation.metrics import compute_si_sdr
 
@@ -19,8 +19,8 @@ SAMPLE_RATE, SNR_DB = 16000, 5
 def read_waveforms(directory: Path, count: int) -> list[np.ndarray]:
     """Read the first 8 s of up to `count` files, spread evenly over `directory`, at 16 kHz."""
     paths = find_audio_files(directory)
-    files = (read_audio(path) for path in paths[:: max(1, len(paths) // count)][:count])
-    return [resample_audio(waveform[: 8 * rate, 0].copy(), rate, SAMPLE_RATE) for waveform, rate in files]
+    paths = paths[:: max(1, len(paths) // count)][:count]
+    return [read_first_channel(path, SAMPLE_RATE)[: 8 * SAMPLE_RATE] for path in paths]
 
 
 def compute_level_db(waveform: np.ndarray) -> float:

@@ -4,7 +4,8 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dse_sb.corpora.headers import Header, read_header, read_headers
+from dse_sb.audio.headers import Header, read_header
+from dse_sb.corpora.headers import read_headers
 
 FORMATS = [
     *(("a.wav", {"subtype": subtype}) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM")),

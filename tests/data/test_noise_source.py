@@ -28,7 +28,7 @@ def test_short_clips_are_continued_within_their_type(tmp_path):
 def test_digital_silence_is_drawn_again_without_error(tmp_path):
     source = create_source(tmp_path, {"a/0.wav": np.concatenate([np.zeros(30000), np.full(10000, 0.5)])})
     assert all(source.draw_noise(500, np.random.default_rng(seed))[0].any() for seed in range(30))
-    assert source.pop_errors() == []
+    assert source.errors.pop_all() == []
 
 
 def test_noise_stays_inside_its_row(tmp_path):

@@ -125,7 +125,7 @@ def test_files_that_differ_only_in_extension_are_kept_apart(tmp_path):
 
 
 def test_a_file_past_the_limit_is_refused(monkeypatch, capsys):
-    monkeypatch.setattr(directories, "MAXIMUM_SAMPLE_COUNT", 1000)
+    monkeypatch.setattr(directories, "MAX_SAMPLE_COUNT", 1000)
     assert main(ARGUMENTS) == 1
     assert re.search(r"a\.wav has 40000 samples.*limit is 1000", capsys.readouterr().err)
 
