@@ -5,13 +5,10 @@ the share of the processor's arithmetic peak, and the memory for an hour beside 
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -22,19 +19,22 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import rnnoise
 from benchmarks.export import save_recipe_models
-from benchmarks.harness import Case, Context, time_call
+from benchmarks.features import read_seconds
+from benchmarks.harness import Case, Context, run_python, time_call
 from dse_sb import Enhancer
-from dse_sb.audio import find_audio_files, read_audio, resample_audio, write_audio
+from dse_sb.audio import find_audio_files, resample_audio, write_audio
 from dse_sb.inference.directory_enhancement import enhance_directory
 from dse_sb.inference.export import export_speechbrain, write_model_graph
 from dse_sb.inference.model_directory import load_denoiser
-from dse_sb.inference.model_settings import read_model_settings
 
 SMALL_SECONDS, CHUNK_SECONDS = 10, 0.016
 RNNOISE_SCRIPT = """import sys, soundfile
 from benchmarks.rnnoise import enhance_waveform
 waveform, sample_rate = soundfile.read(sys.argv[1], dtype="float32")
 soundfile.write(sys.argv[2], enhance_waveform(waveform, sample_rate), sample_rate)"""
+SPEECHBRAIN_SCRIPT = """import sys
+from speechbrain.inference.enhancement import WaveformEnhancement
+WaveformEnhancement.from_hparams(sys.argv[1], run_opts={"device": "cpu"}).enhance_file(*sys.argv[2:])"""
 MEMORY_SCRIPT = """import re, sys, pathlib
 from dse_sb.cli import main
 assert main(sys.argv[1:]) == 0
@@ -43,12 +43,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 def read_noisy_speech(directory: Path, seconds: int, sample_rate: int = 16000) -> np.ndarray:
     """Return `seconds` of the speech under `directory` in white noise, `[time]`."""
-    parts: list[np.ndarray] = []
-    paths = cycle(find_audio_files(directory))
-    while sum(map(len, parts)) < seconds * sample_rate:
-        samples, file_rate = read_audio(next(paths))
-        parts.append(resample_audio(samples[:, 0], file_rate, sample_rate))
-    speech = np.concatenate(parts)[: seconds * sample_rate]
+    speech = resample_audio(read_seconds(find_audio_files(directory), seconds), 16000, sample_rate)
     return speech + 0.01 * np.random.default_rng(0).standard_normal(len(speech), np.float32)
 
 
@@ -64,11 +59,6 @@ def run_stream(enhancer: Enhancer, chunks: list[np.ndarray], sample_rate: int) -
     for chunk in chunks:
         stream.process_chunk(chunk)
     stream.flush_output()
-
-
-def run_python(*arguments: object) -> str:
-    """Run a Python process and return its output."""
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def create_cases(context: Context) -> Iterator[Case]:
@@ -114,23 +104,34 @@ def create_cases(context: Context) -> Iterator[Case]:
 
 
 def save_trained_directories(directory: Path) -> Iterator[Path]:
-    """Yield a model directory for each recipe, with a graph where training writes one."""
+    """Yield a model directory for each recipe, with the graph that training writes."""
     for model_directory in save_recipe_models(directory):
-        if read_model_settings(model_directory).is_spectral:
-            write_model_graph(model_directory)
+        write_model_graph(model_directory)
         yield model_directory
 
 
 def create_recipe_cases(directory: Path, waveform: np.ndarray) -> Iterator[Case]:
     """Yield each recipe's model on one core, beside the same model in SpeechBrain's `WaveformEnhancement`."""
     torch.set_num_threads(1)
+    paths = (directory / "16000.wav", directory / "out.wav")
     for model_directory in save_trained_directories(directory):
+        name = model_directory.name
         export_speechbrain(model_directory, exported_directory := model_directory / "speechbrain")
         interface = WaveformEnhancement.from_hparams(str(exported_directory), run_opts={"device": "cpu"})
-        run = partial(Enhancer.from_pretrained(model_directory, thread_count=1).enhance_waveform, waveform, 16000)
-        run_baseline = partial(interface.enhance_batch, torch.from_numpy(waveform)[None])
-        note = "The same network and arithmetic, but in constant memory"
-        yield Case(f"{model_directory.name} model", run, "SpeechBrain enhance_batch", run_baseline, note)
+        enhancer = Enhancer.from_pretrained(model_directory, thread_count=1)
+        yield Case(
+            f"{name}, array",
+            partial(enhancer.enhance_waveform, waveform, 16000),
+            "SpeechBrain enhance_batch",
+            partial(interface.enhance_batch, torch.from_numpy(waveform)[None]),
+        )
+        options = ("-o", paths[1], "--overwrite", "--model", model_directory)
+        yield Case(
+            f"{name}, command line",
+            partial(run_python, "-m", "dse_sb", "enhance", paths[0], *options),
+            "SpeechBrain script",
+            partial(run_python, "-c", SPEECHBRAIN_SCRIPT, exported_directory, *paths),
+        )
 
 
 def print_chunk_times(speech_directory: Path) -> None:

@@ -1,7 +1,4 @@
-"""A training epoch of each dense recipe and the Wave-U-Net, against librosa features in batches of 256 with Adam.
-
-librosa's BLAS threads compete with torch's in the baseline. `OPENBLAS_NUM_THREADS=1` gives its best time.
-"""
+"""A training epoch of each dense recipe and the Wave-U-Net, against librosa features in batches of 256 with Adam."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -11,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 import torch.nn.functional as F
+from threadpoolctl import threadpool_limits
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -41,6 +39,19 @@ def prepare_recipe_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> C
             step(batch.noisy, batch.clean, hparams["lr"] / 10)
 
     return train_epoch
+
+
+def prepare_network_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> Callable[[], None]:
+    """Return a function that runs only the model of `recipe`, forward and backward, on as much data as an epoch has."""
+    components = build_components(load_recipe(recipe, overrides))
+    denoiser, loader = components.objective.denoiser, components.create_loader(corpus)
+    inputs = denoiser.extractor.extract_features(next(iter(loader)).noisy)
+
+    def run_network() -> None:
+        for _ in range(len(loader)):
+            denoiser.model(inputs).sum().backward()
+
+    return run_network
 
 
 def train_baseline_epoch(network: nn.Module, dataset: LibrosaDataset, batch_size: int) -> None:
@@ -77,6 +88,8 @@ def load_corpus(context: Context) -> Corpus:
 def create_cases(context: Context) -> Iterator[Case]:
     """Yield one case per recipe, and one for `dae_logmel` with the baseline's own network."""
     torch.set_flush_denormal(True)
+    # librosa's BLAS threads would compete with torch's, and double the baseline's time.
+    threadpool_limits(1, "blas")
     corpus = load_corpus(context)
     assert corpus.noise is not None
     noise, rows = read_seconds(corpus.noise["train"]["wav"], CORPUS_SECONDS), corpus.speech["train"]
@@ -94,9 +107,12 @@ def create_cases(context: Context) -> Iterator[Case]:
         extractor: TrainableExtractor = mel if recipe == "dae_logmel" else hparams["extractor"]
         if isinstance(extractor, RawWaveformExtractor):
             network, batch_size = hparams["model"], hparams["batch_size"]
-            baseline_name, limit_note = "the same network, Adam", "The network takes nearly all the time on both sides."
+            baseline_name = "the same network, Adam"
         else:
             network, batch_size = create_baseline_network(extractor.sample_shape[0]), BASELINE_BATCH_SIZE
-            baseline_name, limit_note = "librosa, 3 x 500 units, Adam", None
+            baseline_name = "librosa, 3 x 500 units, Adam"
         run_baseline = partial(train_baseline_epoch, network, LibrosaDataset(recordings, extractor, noise), batch_size)
-        yield Case(name, prepare_recipe_epoch(corpus, recipe, overrides), baseline_name, run_baseline, limit_note)
+        run, run_limit = (
+            prepare(corpus, recipe, overrides) for prepare in (prepare_recipe_epoch, prepare_network_epoch)
+        )
+        yield Case(name, run, baseline_name, run_baseline, "network", run_limit)

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import multiprocessing
+import subprocess
 import sys
 import tempfile
 import threading
@@ -35,13 +36,18 @@ class Context:
 
 @dataclass(frozen=True)
 class Case:
-    """`run` and `run_baseline` do the same job, and can be called repeatedly. `limit_note` explains a low ratio."""
+    """`run` and `run_baseline` do the same job, and can be called repeatedly.
+
+    `limit_note` explains a low ratio. If there is a `run_limit`, it makes only the library calls that `run` cannot
+    avoid, `limit_note` names them, and the table states their share of the time of `run`.
+    """
 
     name: str
     run: Callable[[], object]
     baseline_name: str
     run_baseline: Callable[[], object]
     limit_note: str | None = None
+    run_limit: Callable[[], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,11 @@ def read_resident_bytes(processes: list[psutil.Process]) -> int:
         with contextlib.suppress(psutil.Error):
             total_bytes += process.memory_info().rss
     return total_bytes
+
+
+def run_python(*arguments: object) -> str:
+    """Run a Python process and return its output."""
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def time_call(function: Callable[[], object]) -> float:
@@ -93,9 +104,9 @@ def measure_first_call(function: Callable[[], object]) -> Measurement:
     return Measurement(seconds, max(*samples, read_resident_bytes([root])) - samples[0])
 
 
-def measure_case(case: Case) -> tuple[Measurement, Measurement]:
-    """Return the measurements of the case and of its baseline. Their repetitions alternate."""
-    functions = (case.run, case.run_baseline)
+def measure_case(case: Case) -> list[Measurement]:
+    """Return the measurements of the case, its baseline and its limit, if it has one. Their repetitions alternate."""
+    functions = [function for function in (case.run, case.run_baseline, case.run_limit) if function]
     with contextlib.redirect_stdout(sys.stderr):
         first_calls = [measure_first_call(function) for function in functions]
         times = [[first_call.seconds] for first_call in first_calls]
@@ -103,11 +114,12 @@ def measure_case(case: Case) -> tuple[Measurement, Measurement]:
             for function, seconds in zip(functions, times, strict=True):
                 if seconds[0] < SINGLE_CALL_SECONDS and sum(seconds[1:]) < REPEAT_SECONDS:
                     seconds.append(time_call(function))
-    ours, baseline = (Measurement(min(s), first.peak_bytes) for s, first in zip(times, first_calls, strict=True))
-    return ours, baseline
+    return [Measurement(min(seconds), first.peak_bytes) for seconds, first in zip(times, first_calls, strict=True)]
 
 
-def format_row(area: str, scale: int, case: Case, ours: Measurement, baseline: Measurement) -> str:
+def format_row(
+    area: str, scale: int, case: Case, ours: Measurement, baseline: Measurement, limit: Measurement | None = None
+) -> str:
     """Return one row of the Markdown table under `TABLE_HEADER`."""
 
     def format_cells(measurement: Measurement) -> tuple[str, str]:
@@ -125,7 +137,8 @@ def format_row(area: str, scale: int, case: Case, ours: Measurement, baseline: M
         case.baseline_name,
         *format_cells(baseline),
     )
-    cells += (f"{baseline.seconds / ours.seconds:.2f}", case.limit_note or "")
+    note = f"{limit.seconds / ours.seconds:.0%} {case.limit_note}" if limit else case.limit_note or ""
+    cells += (f"{baseline.seconds / ours.seconds:.2f}", note)
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 

@@ -38,6 +38,11 @@ def count_items(iterable: Iterable[object]) -> int:
     return sum(1 for _ in iterable)
 
 
+def count_decoded_files(paths: list[str]) -> int:
+    """Decode each of `paths` and discard the samples."""
+    return count_items(soundfile.read(path, dtype="float32") for path in paths)
+
+
 def list_segments(speech: pd.DataFrame) -> list[dict[str, object]]:
     """Return as many full segments of each row as the loader takes from it."""
     return [
@@ -79,10 +84,11 @@ def create_cases(context: Context) -> Iterator[Case]:
     plain = partial(load_with_soundfile, segments, list(noise["wav"].unique()))
     loader = create_loader(corpus)
     count_items(loader)
-    note = "Decoding takes most of the time on both sides."
     if context.scale == 1:  # AddNoise reads whole noise files for each batch, which takes minutes on the large input.
         yield Case("first epoch", lambda: count_items(create_loader(corpus)), "read_audio and AddNoise", stock)
-    yield Case("first epoch", lambda: count_items(create_loader(corpus)), "soundfile loop", plain, note)
+    paths = [*speech["wav"].unique(), *noise["wav"].unique()]
+    decode = partial(count_decoded_files, paths)
+    yield Case("first epoch", lambda: count_items(create_loader(corpus)), "soundfile loop", plain, "decoding", decode)
     yield Case("later epoch", partial(count_items, loader), "soundfile loop", plain)
 
     reader, extractor = AudioReader(SAMPLE_RATE), LogMelPowerSpectrumExtractor(SAMPLE_RATE, 512, 128, 40, 7)

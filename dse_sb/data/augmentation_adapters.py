@@ -190,7 +190,8 @@ class ChannelAdapter(Adapter):
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Remove the dropped channels, so that they do not lower the level of the downmix."""
         waveforms = self.transform(waveforms)
-        return waveforms[:, :, waveforms[0].any(0)]
+        channels = [channel for channel in waveforms.unbind(2) if channel[0, :1].any() or channel.any()]
+        return torch.stack(channels, 1).mT if channels else waveforms
 
 
 class ChannelSwapAdapter(ChannelAdapter):

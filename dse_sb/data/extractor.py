@@ -97,16 +97,20 @@ class TrainableExtractor(BaseExtractor, nn.Module):
             noisy = clean.clone()
         else:
             snr_db = SNRS_DB[int(torch.randint(len(SNRS_DB), ()))]
-            pair = mix_pair(sample, draw_noise_segment(self.noise.noise, len(sample)), snr_db)
-            noisy, clean = (self.extract_windows(convert_sample(waveform)) for waveform in pair)
+            # `mix_pair` rejects NaN. Its second result can be `sample` itself, which no feature may be a view of.
+            mixture, signal = mix_pair(sample, draw_noise_segment(self.noise.noise, len(sample)), snr_db)
+            noisy, clean = (self.extract_windows(torch.from_numpy(waveform)) for waveform in (mixture, signal.copy()))
         yield from zip(noisy.unbind(), clean.unbind(), strict=True)
 
 
 def draw_noise_segment(noise: np.ndarray, sample_count: int) -> np.ndarray:
     """Return at most `sample_count` samples of the loop `noise` from a random offset, skipping digital silence."""
     start = int(torch.randint(max(len(noise), 1), ()))
-    if not noise[start : start + sample_count].any() and noise.any():
+    segment = noise[start : start + sample_count]
+    if not (segment[:1].any() or segment.any()) and noise.any():
         nonzero_indices = np.flatnonzero(noise)
         start = int(nonzero_indices[int(torch.randint(len(nonzero_indices), ()))])
-    segment = noise[start : start + sample_count]
+        segment = noise[start : start + sample_count]
+    if len(segment) == sample_count:
+        return segment
     return np.concatenate([segment, noise[: min(start, sample_count - len(segment))]])

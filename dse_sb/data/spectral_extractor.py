@@ -14,7 +14,7 @@ from dse_sb.data.noise import DEMANDNoiseDataset
 from dse_sb.errors import SettingError
 
 # Total size of the frames that are transformed at a time, so that intermediate tensors stay in the processor's cache.
-SLICE_SAMPLES = 2**17
+SLICE_SAMPLES = 2**18
 
 
 @cache
@@ -76,13 +76,17 @@ class SpectralExtractor(TrainableExtractor):
         frame_count = 1 + (len(waveform) - self.window_length % 2) // self.hop_length if len(waveform) else 0
         padded = F.pad(waveform.cpu(), (self.window_length // 2, self.window_length))[None]
         slice_frames = max(SLICE_SAMPLES // self.window_length, 1)
-        slices = []
+        frames = None
         for start in range(0, max(frame_count, 1), slice_frames):
             last = min(start + slice_frames, max(frame_count, 1)) - 1
             samples = padded[:, start * self.hop_length : last * self.hop_length + self.window_length]
             power = compute_bin_power(stft.compute_spectrum(samples.to(dtype)).float())
-            slices.append(self.convert_power(power[0].to(self.stft.window.device)))
-        return torch.cat(slices)[:frame_count]
+            features = self.convert_power(power[0].to(self.stft.window.device))
+            if frames is None:
+                frames = features.new_empty(max(frame_count, 1), features.shape[1])
+            frames[start : last + 1] = features
+        assert frames is not None
+        return frames[:frame_count]
 
     def extract_windows(self, waveform: Tensor) -> Tensor:
         """`[time]` -> `[frames, bins]`."""

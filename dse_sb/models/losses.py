@@ -13,7 +13,7 @@ from dse_sb.errors import SettingError
 from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER
 from dse_sb.models.scales import PREDICTIONS, convert_to_log_power
-from dse_sb.models.speech_loss import MAGNITUDE_EXPONENT, POWER_FLOOR, create_hann_transform
+from dse_sb.models.speech_loss import MAGNITUDE_EXPONENT, POWER_FLOOR, compress_power, create_hann_transform
 
 # The perceptual terms cover 0 to 8 kHz, and expect unit mean power in each of a 32 ms frame's bins there.
 PERCEPTUAL_BANDWIDTH_HZ, PERCEPTUAL_BIN_COUNT = 8000, 257
@@ -100,7 +100,5 @@ class WaveformLoss(nn.Module):
         error_db = 10 * (1e3 * (enhanced - clean).square().mean(1) + 1).log10().mean()
         padding = (0, max(self.transform.frame_samples - clean.shape[1], 0))
         spectra = (self.transform.compute_spectrum(F.pad(x, padding)) for x in (enhanced, clean))
-        enhanced, clean = (
-            (compute_bin_power(spectrum) + POWER_FLOOR) ** (MAGNITUDE_EXPONENT / 2) for spectrum in spectra
-        )
+        enhanced, clean = (compress_power(compute_bin_power(spectrum) + POWER_FLOOR) for spectrum in spectra)
         return F.mse_loss(enhanced, clean) + self.snr_weight * error_db

@@ -21,6 +21,11 @@ def create_hann_transform(sample_rate: int, frame_seconds: float) -> ShortTimeFo
     return ShortTimeFourierTransform(window / window.norm(), hop_samples)
 
 
+def compress_power(power: Tensor) -> Tensor:
+    """Return the magnitude raised to `MAGNITUDE_EXPONENT`. On a CPU, `pow` and its gradient are three times slower."""
+    return (MAGNITUDE_EXPONENT / 2 * power.log()).exp()
+
+
 class SpeechLoss(nn.Module):
     """A weighted sum of spectral, waveform and perceptual errors that does not depend on a row's level.
 
@@ -72,7 +77,7 @@ class SpeechLoss(nn.Module):
 
     def compute_spectral_error(self, spectra: list[Tensor], powers: list[Tensor]) -> Tensor:
         """Return the squared error between (enhanced, clean) spectra whose magnitudes are raised to the power 0.3."""
-        magnitudes = [power ** (MAGNITUDE_EXPONENT / 2) for power in powers]
+        magnitudes = list(map(compress_power, powers))
         enhanced, clean = (
             spectrum * (magnitude * power.rsqrt())[..., None]
             for spectrum, magnitude, power in zip(spectra, magnitudes, powers, strict=True)

@@ -13,7 +13,7 @@ from dse_sb.data.mixtures import create_evaluation_mixtures
 from dse_sb.errors import ModelError, SettingError
 from dse_sb.evaluation import evaluate_mixtures, format_summary
 from dse_sb.inference.export import write_model_graph
-from dse_sb.inference.model_settings import read_model_settings
+from dse_sb.inference.model_settings import has_external_class, read_model_settings
 from dse_sb.processes import count_local_cores
 from dse_sb.training.brain import DenoisingBrain
 from dse_sb.training.components import Components, build_components
@@ -123,8 +123,9 @@ def train_on_corpus(recipe: Recipe, components: Components, corpus: Corpus, dire
 
 def evaluate_best_model(hparams: dict[str, Any], corpus: Corpus, directory: Path, progress: Progress) -> dict[str, Any]:
     """Score `directory/model` on the test split, write `directory/test`, and print and return the summary."""
-    if read_model_settings(directory / "model").is_spectral:
-        # With the graph, enhancement is faster and needs no torch. The model directory is complete without it.
+    settings = read_model_settings(directory / "model")
+    if settings.is_spectral or not has_external_class(settings.config):
+        # With the graph, enhancement starts without importing torch. The directory is complete without it.
         try:
             write_model_graph(directory / "model", trust_model_code=True)
         except (ModelError, ImportError) as error:
