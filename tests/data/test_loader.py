@@ -1,5 +1,6 @@
 import multiprocessing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 import soundfile
 import torch
 
+from dse_sb.data.reading import read_frames
 from dse_sb.errors import CorpusError
 from tests.data.generated_corpus import (
     SAMPLE_RATE,
@@ -184,3 +186,13 @@ def test_large_manifest_needs_no_audio_until_its_batch(corpus):
     loader = create_loader(corpus)
     assert len(loader) == 140_000
     assert read_epoch(loader, step=len(loader) - 1)[0].shape == (4, 4000)
+
+
+def test_a_very_large_corpus_caches_only_noise_and_gives_the_same_batches(corpus, monkeypatch):
+    expected = read_epoch(create_loader(corpus))
+    corpus.speech["train"]["duration"] = 1e6
+    loader = create_loader(corpus)
+    np.testing.assert_array_equal(read_epoch(loader)[:2], expected[:2])
+    monkeypatch.setattr("dse_sb.data.reading.read_frames", reader := Mock(wraps=read_frames))
+    read_epoch(loader)
+    assert {Path(call.args[0]).parent.name for call in reader.call_args_list} == {"speech"}
