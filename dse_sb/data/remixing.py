@@ -13,7 +13,7 @@ from torch import Tensor
 POWER_FLOOR = 1e-12
 EQUALIZER_ORDER = 6
 BABBLE_TALKER_COUNT = 8
-RUMBLE_CUTOFF_RANGE_HZ, RUMBLE_RANGE_DB = (15, 85), (-24, -3)
+RUMBLE_CUTOFF_RANGE_HZ, RUMBLE_RANGE_DB, MAX_KEPT_RUMBLE_DB = (15, 85), (-26, 2), -11
 
 
 def draw_uniform(rows: Tensor, low: float, high: float) -> Tensor:
@@ -56,8 +56,8 @@ class Remixer:
         synthetic_probability: Adds Gaussian noise, steady or modulated, or a harmonic hum.
         knock_probability: Adds decaying bursts to the noise.
         clean_probability: Removes the noise.
-        rumble_probability: Share of those clean rows that keep the noise below about 50 Hz, in the target too. Clean
-            recordings often have such inaudible rumble, and must pass unchanged.
+        rumble_probability: Share of those rows that keep their noise below about 50 Hz. Clean recordings often have
+            such rumble and must pass unchanged, so it is part of the target if it is 11 dB or more under the speech.
         band_limit_probability: Filters the pair to the telephone band or below a random cutoff.
         leading_silence_probability: Starts the pair with digital silence.
         snr_jitter_db: Largest change of the SNR.
@@ -103,10 +103,11 @@ class Remixer:
         has_rumble = is_clean & draw_mask(noise, self.rumble_probability) & clean.any(1, keepdim=True)
         low_pass = (1 + (frequencies / draw_uniform(noise, *RUMBLE_CUTOFF_RANGE_HZ)) ** 10).rsqrt()
         noise_response = low_pass.where(has_rumble, noise_response)
-        rumble_gain = 10 ** (draw_uniform(noise, *RUMBLE_RANGE_DB) / 20) * has_rumble
+        rumble_db = draw_uniform(noise, *RUMBLE_RANGE_DB)
         speech = normalize_power(torch.fft.irfft(torch.fft.rfft(speech) * speech_response, sample_count))
         noise = normalize_power(torch.fft.irfft(torch.fft.rfft(noise) * noise_response, sample_count))
-        speech, noise = speech + noise * rumble_gain, noise * noise_gain * ~is_clean
+        rumble, is_kept = noise * 10 ** (rumble_db / 20) * has_rumble, rumble_db < MAX_KEPT_RUMBLE_DB
+        speech, noise = speech + rumble * is_kept, noise * noise_gain * ~is_clean + rumble * ~is_kept
 
         gain = 10 ** (draw_uniform(speech, *self.level_range_dbfs) / 20) * compute_power(speech + noise).rsqrt()
         silence_seconds = draw_uniform(speech, 0, 0.5) * seconds[-1]

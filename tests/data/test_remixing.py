@@ -58,12 +58,12 @@ def test_silence_stays_finite(batch_size):
     assert not clean.any()
 
 
-def test_rumble_is_in_the_input_and_the_target_and_is_below_150_hz():
+def test_rumble_is_below_150_hz_and_only_weak_rumble_is_in_the_target():
     _, (noisy, clean) = remix_tone(clean_probability=1, rumble_probability=1)
-    assert torch.equal(noisy, clean)
-    power = torch.fft.rfft(clean).abs().square()
-    rumble_db, leakage_db = (
-        10 * (x.sum(1) / power[:, 450:550].sum(1)).log10() for x in power[:, :300].split([75, 225], 1)
-    )
-    assert ((rumble_db > -24.5) & (rumble_db < -2.5)).all()
+    power = torch.fft.rfft(noisy).abs().square()
+    bands = power[:, :300].split([75, 225], 1)
+    rumble_db, leakage_db = (10 * (band.sum(1) / power[:, 450:550].sum(1)).log10() for band in bands)
+    is_kept = (noisy == clean).all(1)
+    assert -26.5 < rumble_db[is_kept].min() < rumble_db[is_kept].max() < -10.5
+    assert -11.5 < rumble_db[~is_kept].min() < rumble_db[~is_kept].max() < 2.5
     assert leakage_db.max() < -30
