@@ -102,4 +102,6 @@ class SpectralExtractor(TrainableExtractor):
             raise SettingError(f"resynthesis needs hop_length={self.hop_length} < window_length={self.window_length}")
         spectrum = self.stft.compute_spectrum(waveform)
         noisy = self.group_frames(self.convert_power(compute_bin_power(spectrum)))
-        return self.stft.invert_spectrum(spectrum * self.compute_gains(features, noisy)[..., None])
+        gains = self.compute_gains(features, noisy)
+        # ONNX Runtime is slow to broadcast along a last axis of size 2.
+        return self.stft.invert_spectrum(torch.stack([part * gains for part in spectrum.unbind(-1)], -1))
