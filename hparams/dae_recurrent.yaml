@@ -27,6 +27,7 @@ remixer: !new:dse_sb.data.remixing.Remixer  # varies each training batch on the 
     knock_probability: 0.1
     clean_probability: 0.12
     rumble_probability: 0.5  # of the clean rows
+    wide_variation_probability: 0.14
     band_limit_probability: 0.12
     leading_silence_probability: 0.04
     snr_jitter_db: 2.5

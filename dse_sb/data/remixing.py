@@ -13,6 +13,7 @@ from torch import Tensor
 POWER_FLOOR = 1e-12
 EQUALIZER_ORDER = 6
 BABBLE_TALKER_COUNT = 8
+MAX_TREBLE_BOOST_DB = 16
 RUMBLE_CUTOFF_RANGE_HZ, RUMBLE_RANGE_DB, MAX_KEPT_RUMBLE_DB = (15, 85), (-26, 2), -11
 
 
@@ -58,6 +59,8 @@ class Remixer:
         clean_probability: Removes the noise.
         rumble_probability: Share of those rows that keep their noise below about 50 Hz. Clean recordings often have
             such rumble and must pass unchanged, so it is part of the target if it is 11 dB or more under the speech.
+        wide_variation_probability: Doubles the speech's speed range on a logarithmic scale, and boosts its treble by up
+            to 16 dB, so that high voices and loud sibilants are kept. It is five times as likely in a clean row.
         band_limit_probability: Filters the pair to the telephone band or below a random cutoff.
         leading_silence_probability: Starts the pair with digital silence.
         snr_jitter_db: Largest change of the SNR.
@@ -81,6 +84,7 @@ class Remixer:
     snr_jitter_db: float = 2.5
     level_range_dbfs: Sequence[float] = (-55.0, -12.0)
     rumble_probability: float = 0.0
+    wide_variation_probability: float = 0.0
 
     def __call__(self, noisy: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
         """Return a new `(noisy, clean)`, each `[batch, samples]`, drawn from torch's global generator."""
@@ -91,15 +95,17 @@ class Remixer:
         noise_gain = (compute_power(noise) / compute_power(clean)).sqrt().clamp(max=10)
         noise_gain = noise_gain * 10 ** (draw_uniform(clean, -self.snr_jitter_db, self.snr_jitter_db) / 20)
 
-        speech = self.change_speed(normalize_power(clean), self.speech_speed_range, frequencies)
+        is_clean = draw_mask(noise, self.clean_probability)
+        is_wide = draw_uniform(clean, 0, 1) < self.wide_variation_probability * (1 + 4 * is_clean)
+        speech = self.change_speed(normalize_power(clean), self.speech_speed_range, frequencies, 1 + is_wide)
         noise = self.change_speed(normalize_power(noise), self.noise_speed_range, frequencies)
         noise = self.add_noise_sources(noise, speech, seconds)
 
         band_limit = self.draw_band_limit(speech, frequencies)
         speech_response = self.draw_equalizer(speech, self.speech_equalizer_db, frequencies) * band_limit
+        speech_response = speech_response * self.draw_treble_boost(speech, frequencies) ** is_wide
         speech_response = speech_response * torch.fft.rfft(self.draw_room_response(speech, seconds))
         noise_response = self.draw_equalizer(noise, self.noise_equalizer_db, frequencies) * band_limit
-        is_clean = draw_mask(noise, self.clean_probability)
         has_rumble = is_clean & draw_mask(noise, self.rumble_probability) & clean.any(1, keepdim=True)
         low_pass = (1 + (frequencies / draw_uniform(noise, *RUMBLE_CUTOFF_RANGE_HZ)) ** 10).rsqrt()
         noise_response = low_pass.where(has_rumble, noise_response)
@@ -115,10 +121,15 @@ class Remixer:
         speech = speech * self.draw_pause(speech, seconds)
         return gain * (speech + noise), gain * speech
 
-    def change_speed(self, rows: Tensor, speed_range: Sequence[float], frequencies: Tensor) -> Tensor:
-        """Resample half of the rows as loops, by linear interpolation after oversampling four times."""
+    def change_speed(
+        self, rows: Tensor, speed_range: Sequence[float], frequencies: Tensor, exponent: Tensor | int = 1
+    ) -> Tensor:
+        """Resample half of the rows as loops, by linear interpolation after oversampling four times.
+
+        Each speed is drawn from `speed_range` and raised to `exponent`, a number or `[batch, 1]`.
+        """
         sample_count = rows.shape[1]
-        speed = draw_uniform(rows, *map(math.log, speed_range)).exp().where(draw_mask(rows, 0.5), 1)
+        speed = (exponent * draw_uniform(rows, *map(math.log, speed_range))).exp().where(draw_mask(rows, 0.5), 1)
         indices = torch.arange(sample_count, device=rows.device)
         fade = (torch.minimum(indices, sample_count - indices) / (0.004 * self.sample_rate)).clamp(max=1)
         spectrum = torch.fft.rfft(rows * fade) * (frequencies * speed <= self.sample_rate / 2)
@@ -170,6 +181,11 @@ class Remixer:
         basis = torch.cos(math.pi * orders * position / position[-1]) / orders**0.7
         weights = torch.randn(len(rows), EQUALIZER_ORDER, device=rows.device) * draw_uniform(rows, 0, 1.7)
         return 10 ** (deviation_db / 20 * weights @ basis)
+
+    def draw_treble_boost(self, rows: Tensor, frequencies: Tensor) -> Tensor:
+        """Draw gains, `[batch, bins]`: a high shelf whose midpoint is between 1.5 and 5 kHz."""
+        shelf = torch.sigmoid((frequencies - draw_uniform(rows, 1500, 5000)) / 500)
+        return 10 ** (draw_uniform(rows, 0, MAX_TREBLE_BOOST_DB) / 20 * shelf)
 
     def draw_band_limit(self, rows: Tensor, frequencies: Tensor) -> Tensor:
         """Draw gains, `[batch, bins]`: the telephone band, a low-pass filter, or 1."""

@@ -67,3 +67,18 @@ def test_rumble_is_below_150_hz_and_only_weak_rumble_is_in_the_target():
     assert -26.5 < rumble_db[is_kept].min() < rumble_db[is_kept].max() < -10.5
     assert -11.5 < rumble_db[~is_kept].min() < rumble_db[~is_kept].max() < 2.5
     assert leakage_db.max() < -30
+
+
+def test_wide_variation_squares_the_speed():
+    _, (_, clean) = remix_tone(speech_speed_range=(1.2, 1.2), wide_variation_probability=1)
+    assert set((2 * torch.fft.rfft(clean).abs().argmax(1)).tolist()) == {1000, 1440}
+
+
+def test_wide_variation_boosts_the_treble_by_at_most_16_db():
+    torch.manual_seed(0)
+    tones = torch.sin(2 * torch.pi * torch.tensor([[200], [7500]]) * torch.arange(8000) / 16000).sum(0).expand(32, -1)
+    _, clean = Remixer(16000, **NEUTRAL_SETTINGS | {"wide_variation_probability": 1})(tones, tones)
+    low, high = torch.fft.rfft(clean).abs()[:, [100, 3750]].unbind(1)
+    boost_db = 20 * (high / low).log10()
+    assert -0.1 < boost_db.min() < 4
+    assert 12 < boost_db.max() < 16
