@@ -47,7 +47,8 @@ def test_clean_rows_equal_their_target():
 def test_band_limit_applies_to_the_noise():
     _, (noisy, _) = remix_tone(band_limit_probability=1)
     power = torch.fft.rfft(noisy).abs().square()
-    assert (power[:, 2300:].sum(1) / power.sum(1)).median() < 1e-6
+    # About 60 % of the rows have the telephone band.
+    assert (power[:, 2300:].sum(1) / power.sum(1)).quantile(0.25) < 1e-6
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
