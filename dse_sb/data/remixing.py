@@ -13,7 +13,9 @@ from torch import Tensor
 POWER_FLOOR = 1e-12
 EQUALIZER_ORDER = 6
 BABBLE_TALKER_COUNT = 8
-MAX_TREBLE_BOOST_DB = 16
+# Midpoint range, width and largest gain. Resampling to 16 kHz has attenuated most training speech above 7 kHz, and
+# without the second shelf a model takes any energy there for noise.
+TREBLE_SHELVES = (((1500, 5000), 500, 10), ((6400, 7600), 150, 24))
 RUMBLE_CUTOFF_RANGE_HZ, RUMBLE_RANGE_DB, MAX_KEPT_RUMBLE_DB = (15, 85), (-26, 2), -11
 
 
@@ -59,8 +61,8 @@ class Remixer:
         clean_probability: Removes the noise.
         rumble_probability: Share of those rows that keep their noise below about 50 Hz. Clean recordings often have
             such rumble and must pass unchanged, so it is part of the target if it is 11 dB or more under the speech.
-        wide_variation_probability: Doubles the speech's speed range on a logarithmic scale, and boosts its treble by up
-            to 16 dB, so that high voices and loud sibilants are kept. It is five times as likely in a clean row.
+        wide_variation_probability: Doubles the speech's speed range on a logarithmic scale, and boosts its treble,
+            so that high voices and loud sibilants are kept. It is five times as likely in a clean row.
         band_limit_probability: Filters the pair to the telephone band or below a random cutoff.
         leading_silence_probability: Starts the pair with digital silence.
         snr_jitter_db: Largest change of the SNR.
@@ -183,9 +185,12 @@ class Remixer:
         return 10 ** (deviation_db / 20 * weights @ basis)
 
     def draw_treble_boost(self, rows: Tensor, frequencies: Tensor) -> Tensor:
-        """Draw gains, `[batch, bins]`: a high shelf whose midpoint is between 1.5 and 5 kHz."""
-        shelf = torch.sigmoid((frequencies - draw_uniform(rows, 1500, 5000)) / 500)
-        return 10 ** (draw_uniform(rows, 0, MAX_TREBLE_BOOST_DB) / 20 * shelf)
+        """Draw gains, `[batch, bins]`: the product of the `TREBLE_SHELVES`."""
+        gains_db = torch.zeros_like(frequencies)
+        for midpoint_range_hz, width_hz, max_gain_db in TREBLE_SHELVES:
+            shelf = torch.sigmoid((frequencies - draw_uniform(rows, *midpoint_range_hz)) / width_hz)
+            gains_db = gains_db + draw_uniform(rows, 0, max_gain_db) * shelf
+        return 10 ** (gains_db / 20)
 
     def draw_band_limit(self, rows: Tensor, frequencies: Tensor) -> Tensor:
         """Draw gains, `[batch, bins]`: the telephone band, a low-pass filter, or 1."""

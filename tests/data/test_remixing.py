@@ -75,11 +75,11 @@ def test_wide_variation_squares_the_speed():
     assert set((2 * torch.fft.rfft(clean).abs().argmax(1)).tolist()) == {1000, 1440}
 
 
-def test_wide_variation_boosts_the_treble_by_at_most_16_db():
+def test_wide_variation_boosts_the_treble_within_its_limit():
     torch.manual_seed(0)
-    tones = torch.sin(2 * torch.pi * torch.tensor([[200], [7500]]) * torch.arange(8000) / 16000).sum(0).expand(32, -1)
+    tones = torch.sin(2 * torch.pi * torch.tensor([[200], [6000]]) * torch.arange(8000) / 16000).sum(0).expand(32, -1)
     _, clean = Remixer(16000, **NEUTRAL_SETTINGS | {"wide_variation_probability": 1})(tones, tones)
-    low, high = torch.fft.rfft(clean).abs()[:, [100, 3750]].unbind(1)
+    low, high = torch.fft.rfft(clean).abs()[:, [100, 3000]].unbind(1)
     boost_db = 20 * (high / low).log10()
-    assert -0.1 < boost_db.min() < 4
-    assert 12 < boost_db.max() < 16
+    assert -0.1 < boost_db.min() < 3
+    assert 8 < boost_db.max() < 11.6
