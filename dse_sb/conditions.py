@@ -15,7 +15,9 @@ def split_fields(line: str) -> list[str]:
     """Split `line` at the first delimiter that yields three fields, or else at its last two runs of white space."""
     for delimiter in DELIMITERS:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        if len(fields := list(filter(None, map(str.strip, cells)))) == 3:
+        fields = list(filter(None, map(str.strip, cells)))
+        # White space in the last field means that the delimiters are part of a name.
+        if len(fields) == 3 and len(fields[2].split()) == 1:
             return fields
     return line.strip().rsplit(maxsplit=2)
 

@@ -24,3 +24,8 @@ def test_an_invalid_row_is_named(line, tmp_path):
     (path := tmp_path / "log.txt").write_text(f"name noise snr\n{line}\n")
     with pytest.raises(CorpusError, match=r"log\.txt, line 2: expected"):
         read_conditions(path)
+
+
+def test_a_name_may_contain_delimiters(tmp_path):
+    (path := tmp_path / "log.txt").write_text("one,two,three bus 5\n")
+    assert read_conditions(path) == {"one,two,three": ("bus", 5.0)}
