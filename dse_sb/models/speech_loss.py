@@ -22,7 +22,7 @@ def create_hann_transform(sample_rate: int, frame_seconds: float) -> ShortTimeFo
 
 
 def compress_power(power: Tensor) -> Tensor:
-    """Return the magnitude raised to `MAGNITUDE_EXPONENT`. On a CPU, `pow` and its gradient are three times slower."""
+    """Return the magnitude raised to `MAGNITUDE_EXPONENT`. On a CPU, `pow` and its gradient are slower than this."""
     return (MAGNITUDE_EXPONENT / 2 * power.log()).exp()
 
 
