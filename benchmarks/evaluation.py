@@ -1,12 +1,9 @@
 """Evaluation beside a plain loop over `pesq` and `pystoi`, and the report beside matplotlib's spectrograms."""
 
 import io
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pesq
@@ -15,7 +12,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import scoring_loop
 from benchmarks.comparison_sets import SAMPLE_RATE, create_mixtures
-from benchmarks.harness import Case, Context
+from benchmarks.harness import Case, Context, run_python
 from dse_sb.audio import write_audio
 from dse_sb.evaluation import evaluate_directories, metrics
 from dse_sb.evaluation.directories import CLEAN
@@ -58,11 +55,6 @@ def plot_examples(recordings: list[Recording]) -> list[str]:
     return urls
 
 
-def run_python(*arguments: str | Path) -> None:
-    """Run a new interpreter, whose start-up is part of the time."""
-    subprocess.run([sys.executable, "-P", *arguments], check=True, capture_output=True)
-
-
 def create_cases(context: Context) -> Iterator[Case]:
     """Yield the command line, the Python API, two metric functions and the report."""
     recordings, directory = create_recordings(context), context.work_directory / f"evaluation-{context.scale}"
@@ -74,9 +66,9 @@ def create_cases(context: Context) -> Iterator[Case]:
     options = ("--clean", clean, "--noisy", noisy, "--enhanced", enhanced, "-o", output)
     yield Case(
         "dse-sb evaluate",
-        partial(run_python, "-m", "dse_sb", "evaluate", *options),
+        partial(run_python, "-P", "-m", "dse_sb", "evaluate", *options),
         f"script with a {LOOP_NAME}",
-        partial(run_python, scoring_loop.__file__, clean, noisy, enhanced),
+        partial(run_python, "-P", scoring_loop.__file__, clean, noisy, enhanced),
         LIMIT_NOTE,
     )
     yield Case(

@@ -2,13 +2,11 @@
 
 import itertools
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Case, Context
+from benchmarks.harness import Case, Context, run_python
 from dse_sb.audio import find_audio_files
 from dse_sb.corpora import prepare_corpus, read_manifest, resolve_corpus
 
@@ -56,11 +54,6 @@ def repeat_manifest(source_path: Path, path: Path, row_count: int) -> None:
     header, *lines = source_path.read_text(encoding="utf-8").splitlines(keepends=True)
     rows = (f"{index}_{line}" for index, line in enumerate(itertools.islice(itertools.cycle(lines), row_count)))
     path.write_text(header + "".join(rows), encoding="utf-8")
-
-
-def run_python(*arguments: object) -> None:
-    """Run the interpreter with `arguments`."""
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
 
 
 def create_cases(context: Context) -> Iterator[Case]:
