@@ -1,6 +1,6 @@
 """Differentiable perceptual errors between power spectrograms.
 
-Both take `[batch, frames, bins]` with a hop of 16 ms, scaled so that the clean waveform has unit variance, and return
+All take `[batch, frames, bins]` with a hop of 16 ms, scaled so that the clean waveform has unit variance, and return
 one value per row. They follow the ideas of PESQ and STOI but are not those scores.
 """
 
@@ -13,6 +13,8 @@ LISTENING_LEVEL = 1e7
 LOUDNESS_EXPONENT = 0.23
 SYLLABLE_FRAMES = 20
 ENVELOPE_FRAMES = 24
+SPEECH_POWER_RATIO = 1e-4
+CLIPPING_FACTOR = 1 + 10 ** (15 / 20)
 
 
 def convert_to_bark(frequencies: Tensor) -> Tensor:
@@ -99,9 +101,29 @@ class EnvelopeLoss(nn.Module):
 
     def forward(self, enhanced_power: Tensor, clean_power: Tensor) -> Tensor:
         """Return `[batch]`."""
-        size = min(ENVELOPE_FRAMES, clean_power.shape[1])
-        enhanced, clean = ((x @ self.band_matrix).sqrt().unfold(1, size, 4) for x in (enhanced_power, clean_power))
-        weights = (clean.square().sum(2) > 0.03).float().mean(2)
+        bands = ((power @ self.band_matrix).sqrt() for power in (enhanced_power, clean_power))
+        enhanced, clean, weights = self.split_segments(*bands, min(ENVELOPE_FRAMES, clean_power.shape[1]))
         enhanced, clean = (F.normalize(x - x.mean(3, keepdim=True), dim=3, eps=1e-2) for x in (enhanced, clean))
         error = 0.5 * (enhanced - clean).square().sum(3).mean(2)
         return (error * weights).sum(1) / (weights.sum(1) + 1e-3)
+
+    def split_segments(self, enhanced: Tensor, clean: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Split both sides, `[batch, frames, bands]`, into `[batch, segments, bands, size]`, with weights."""
+        enhanced, clean = (bands.unfold(1, size, 4) for bands in (enhanced, clean))
+        return enhanced, clean, (clean.square().sum(2) > 0.03).float().mean(2)
+
+
+class IntelligibilityLoss(EnvelopeLoss):
+    """`EnvelopeLoss` with two more steps of STOI: pauses are removed, and added sound counts up to a bound.
+
+    The error then measures the detail within speech, and not the contrast between speech and pauses.
+    """
+
+    def split_segments(self, enhanced: Tensor, clean: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Move the pauses to the end of each row, with a weight of 0, so that no shape depends on the data."""
+        power = clean.square().sum(2)
+        is_speech = (power > SPEECH_POWER_RATIO * power.amax(1, keepdim=True)).float()
+        is_speech, order = is_speech.sort(dim=1, descending=True, stable=True)
+        enhanced, clean = (bands.take_along_dim(order[..., None], 1).unfold(1, size, 2) for bands in (enhanced, clean))
+        enhanced = enhanced * (clean.norm(dim=3, keepdim=True) / enhanced.norm(dim=3, keepdim=True))
+        return enhanced.minimum(CLIPPING_FACTOR * clean), clean, is_speech.unfold(1, size, 2)[..., -1]

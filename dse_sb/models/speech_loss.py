@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dse_sb.data.complex_spectrum import ComplexSpectrumExtractor
 from dse_sb.data.framing import ShortTimeFourierTransform, compute_bin_power
-from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss
+from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss, IntelligibilityLoss
 
 MAGNITUDE_EXPONENT = 0.3
 POWER_FLOOR = 1e-8
@@ -36,6 +36,7 @@ class SpeechLoss(nn.Module):
         snr_weight: Weight of the negative SNR in dB.
         disturbance_weight: Weight of `DisturbanceLoss`.
         envelope_weight: Weight of `EnvelopeLoss`.
+        intelligibility_weight: Weight of `IntelligibilityLoss`.
     """
 
     def __init__(
@@ -46,14 +47,16 @@ class SpeechLoss(nn.Module):
         snr_weight: float = 0.0,
         disturbance_weight: float = 0.0,
         envelope_weight: float = 0.0,
+        intelligibility_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.extractor, self.complex_weight, self.snr_weight = extractor, complex_weight, snr_weight
-        self.disturbance_weight, self.envelope_weight = disturbance_weight, envelope_weight
+        self.term_weights = disturbance_weight, envelope_weight, intelligibility_weight
         self.transforms = nn.ModuleList(create_hann_transform(extractor.sampling_rate, s) for s in frame_seconds)
         frequencies = torch.fft.rfftfreq(2 * round(extractor.sampling_rate * frame_seconds[0] / 2))
-        self.disturbance = DisturbanceLoss(frequencies * extractor.sampling_rate)
-        self.envelope = EnvelopeLoss(frequencies * extractor.sampling_rate)
+        self.terms = nn.ModuleList(
+            term(frequencies * extractor.sampling_rate) for term in (DisturbanceLoss, EnvelopeLoss, IntelligibilityLoss)
+        )
 
     def forward(self, enhanced_features: Tensor, clean_features: Tensor) -> Tensor:
         """Return the scalar loss of features `[batch, frames, 2, bins]`."""
@@ -70,7 +73,7 @@ class SpeechLoss(nn.Module):
             spectra = [transform.compute_spectrum(waveform) for waveform in (enhanced, clean)]  # type: ignore[operator]
             powers = [compute_bin_power(spectrum) + POWER_FLOOR for spectrum in spectra]
             loss = loss + self.compute_spectral_error(spectra, powers) / len(self.transforms)
-            for weight, term in ((self.disturbance_weight, self.disturbance), (self.envelope_weight, self.envelope)):
+            for weight, term in zip(self.term_weights, self.terms, strict=True):
                 if weight and index == 0:
                     loss = loss + weight * (term(*powers) * has_speech[:, 0]).mean()
         return loss
