@@ -10,7 +10,6 @@ from torch.utils.data import IterableDataset
 
 from dse_sb.data import features
 from dse_sb.data.extractor import SNRS_DB
-from dse_sb.data.noise import add_noise_snr
 from dse_sb.data.spectral_extractor import SpectralExtractor
 
 
@@ -37,7 +36,12 @@ def generate_pairs(
     """Mix a random part of `noise` into `waveform`, and yield `(noisy, clean)` per window."""
     generator = np.random.default_rng()
     start = generator.integers(max(len(noise) - len(waveform), 1))
-    mixture = add_noise_snr(waveform, noise[start:], float(generator.choice(SNRS_DB)))
+    excerpt = noise[start : start + len(waveform)]
+    excerpt = excerpt if len(excerpt) == len(waveform) else np.resize(excerpt, len(waveform))
+    power_ratio = np.mean(waveform**2) / np.mean(excerpt**2) / 10 ** (int(generator.choice(SNRS_DB)) / 10)
+    mixture = waveform + np.sqrt(power_ratio) * excerpt
+    if (peak := np.abs(mixture).max()) > 1:
+        mixture /= peak
     for noisy, clean in zip(compute_windows(extractor, mixture), compute_windows(extractor, waveform), strict=True):
         yield torch.from_numpy(noisy), torch.from_numpy(clean)
 

@@ -2,20 +2,22 @@
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from speechbrain.augment import time_domain
+from torch import Tensor
 
 from dse_sb.data import augmentation_adapters as adapters
 from dse_sb.data.augmentation_adapters import STAGES
 from dse_sb.data.augmentation_sources import AddNoiseAdapter, AddReverbAdapter, SourceAdapter
 from dse_sb.data.checks import check_setting
+from dse_sb.data.noise import compute_power
 from dse_sb.data.noise_source import NoiseSource
-from dse_sb.data.reading import AudioReader, compute_power, downmix_channels
+from dse_sb.data.reading import AudioReader, downmix_channels
 from dse_sb.errors import DseError, SettingError
 
 ADAPTERS: dict[Any, type[adapters.Adapter]] = {
@@ -39,17 +41,18 @@ ADAPTERS: dict[Any, type[adapters.Adapter]] = {
 MIN_POWER = 1e-20
 
 
-@contextmanager
-def seed_global_generators(seed: int) -> Iterator[None]:
-    """Seed torch's and Python's global generators, which the transforms draw from, and restore them afterwards."""
-    torch_state, python_state = torch.get_rng_state(), random.getstate()
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
+def call_seeded(function: Callable[[Tensor], Tensor], waveforms: Tensor, seed: int, seeds_python: bool) -> Tensor:
+    """Call `function` with torch's global generator seeded, and Python's too if `seeds_python`, then restore them."""
+    torch_state, python_state = torch.default_generator.get_state(), random.getstate() if seeds_python else None
     try:
-        yield
+        torch.default_generator.manual_seed(seed)
+        if python_state:
+            random.seed(seed)
+        return function(waveforms)
     finally:
-        torch.set_rng_state(torch_state)
-        random.setstate(python_state)
+        torch.default_generator.set_state(torch_state)
+        if python_state:
+            random.setstate(python_state)
 
 
 class Augmentation:
@@ -70,6 +73,9 @@ class Augmentation:
         self.stage, self.probability = stage, probability
         adapter_class = next((ADAPTERS[key] for key in (function, *type(function).__mro__) if key in ADAPTERS), None)
         self.adapter = (adapter_class or adapters.Adapter)(transform, stage)
+        # A subclass and a `noise_funct` are a user's code too, which may modify its input and use any generator.
+        self.has_user_code = adapter_class in (None, AddNoiseAdapter) or function.__module__ != time_domain.__name__
+        self.seeds_python = self.has_user_code or isinstance(function, time_domain.DropBitResolution)
         with self.name_errors():
             check_setting(callable(transform), f"transform must be a `!new:` or `!name:` node, not {transform!r}")
             check_setting(not isinstance(function, type), "transform is a class: create it with `!new:`, not `!name:`")
@@ -90,11 +96,16 @@ class Augmentation:
             raise SettingError(f"augmentations: {self.name} at the stage {self.stage}: {cause}") from error
 
     def apply(self, waveforms: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """Return the augmented `waveforms`, or `waveforms` itself if it or the result is silent."""
+        """Return the augmented `waveforms`, or `waveforms` itself if it or the result is silent.
+
+        The result may share memory with `waveforms`. Only CutCat modifies it.
+        """
         if compute_power(waveforms) < MIN_POWER:
             return waveforms
-        with self.name_errors(), seed_global_generators(int(generator.random() * 2**32)), torch.no_grad():
-            result = self.adapter(torch.from_numpy(waveforms.copy())).float().numpy()
+        tensor = torch.from_numpy(waveforms.copy() if self.has_user_code else waveforms)
+        with self.name_errors():
+            tensor = call_seeded(self.adapter, tensor, int(generator.random() * 2**32), self.seeds_python)
+            result = (tensor.detach().float() if self.has_user_code else tensor).numpy()
             if type(self.adapter) is adapters.Adapter:
                 check_setting(
                     result.shape == waveforms.shape, f"it turned the shape {waveforms.shape} into {result.shape}"

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-import math
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -55,7 +55,7 @@ class Adapter:
         self.sample_rate = reader.sample_rate
 
     def __call__(self, waveforms: Tensor) -> Tensor:
-        """Return the augmented `waveforms`, which may be modified."""
+        """Return the augmented `waveforms`."""
         return self.transform(waveforms)
 
 
@@ -162,7 +162,7 @@ class DoClipAdapter(DegradationAdapter):
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Clip at a random share of the peak."""
         level = draw_uniform(self.transform.clip_low, self.transform.clip_high)
-        return copy_transform(self.transform, clip_low=level, clip_high=level)(waveforms) * level
+        return copy_transform(self.transform, clip_low=level, clip_high=level)(waveforms).mul_(level)
 
 
 class RandAmpAdapter(Adapter):
@@ -189,9 +189,15 @@ class ChannelAdapter(Adapter):
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Remove the dropped channels, so that they do not lower the level of the downmix."""
-        waveforms = self.transform(waveforms)
-        channels = [channel for channel in waveforms.unbind(2) if channel[0, :1].any() or channel.any()]
-        return torch.stack(channels, 1).mT if channels else waveforms
+        indices = self.draw_channels(waveforms.shape[2])
+        if len(indices) == waveforms.shape[2] or not indices:
+            return waveforms
+        return torch.stack([waveforms[..., index] for index in indices], 1).mT
+
+    def draw_channels(self, channel_count: int) -> list[int]:
+        """Return the indices of the channels that are left, by transforming one frame of channel numbers."""
+        numbers = self.transform(torch.arange(1.0, channel_count + 1)[None, None])
+        return [round(number) - 1 for number in numbers.flatten().tolist() if number]
 
 
 class ChannelSwapAdapter(ChannelAdapter):
@@ -203,7 +209,7 @@ class ChannelSwapAdapter(ChannelAdapter):
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Return `[1, time, 1]`."""
-        return self.transform(waveforms)[:, :, :1]
+        return waveforms[..., self.draw_channels(waveforms.shape[2])[0], None]
 
 
 class CutCatAdapter(Adapter):
@@ -219,12 +225,23 @@ class PinkNoiseAdapter(Adapter):
     stages = ("noise",)
     refusal = "it returns noise alone"
 
+    def prepare(self, reader: AudioReader, segment_samples: int) -> None:
+        """Read the range of the slope, and refuse an argument that `pink_noise_like` does not have."""
+        super().prepare(reader, segment_samples)
+        keywords = getattr(self.transform, "keywords", {})
+        inspect.signature(time_domain.pink_noise_like).bind(None, **keywords)
+        self.alpha_range = [keywords.get(name, PINK_ALPHA) for name in ("alpha_low", "alpha_high")]
+
     def __call__(self, waveforms: Tensor) -> Tensor:
-        """Return noise that starts at 20 Hz and, with the default alphas of 0.5, falls by 3 dB per octave."""
-        slope = dict.fromkeys(("alpha_low", "alpha_high"), PINK_ALPHA) | getattr(self.transform, "keywords", {})
-        spectrum = torch.fft.rfft(self.transform(waveforms, **slope))
-        spectrum[:, : math.ceil(HIGH_PASS_HZ * waveforms.shape[1] / self.sample_rate)] = 0
-        return torch.fft.irfft(spectrum, waveforms.shape[1])
+        """Return noise that starts at 20 Hz and, with the default alphas of 0.5, falls by 3 dB per octave.
+
+        The spectrum is drawn here, with one FFT: filtering the result of `pink_noise_like` would take four.
+        """
+        row_count, sample_count = waveforms.shape
+        ratios = torch.fft.rfftfreq(sample_count, 1 / self.sample_rate) / HIGH_PASS_HZ
+        gains = (ratios ** -draw_uniform(*self.alpha_range)).where(ratios >= 1, 0)
+        spectrum = gains * torch.randn(row_count, len(gains), dtype=torch.complex64)
+        return torch.fft.irfft(spectrum, sample_count, norm="ortho")
 
 
 def get_function(transform: Callable[..., Any]) -> Any:

@@ -9,14 +9,13 @@ import pandas as pd
 
 from dse_sb.corpora import Corpus
 from dse_sb.data.bad_files import BadFileCounter
-from dse_sb.data.noise import mix_pair
+from dse_sb.data.noise import compute_power, mix_pair
 from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.reading import (
     SILENCE_POWER,
     AudioReader,
     Recording,
     UnreadableFileError,
-    compute_power,
     list_recordings,
 )
 from dse_sb.errors import CorpusError

@@ -13,6 +13,9 @@ from dse_sb.errors import AudioError, EntryPointError, SettingError
 
 __all__ = ["DEMANDNoiseDataset", "DEMANDNoiseType", "add_noise_snr"]
 
+# A float32 sum of this many squares has a relative error under 1e-4.
+POWER_BLOCK_SAMPLES = 2**16
+
 
 class DEMANDNoiseType(Enum):
     """DEMAND's environments. `ALL` is the 17 that exist at 16 kHz; `SCAFE` exists only at 48 kHz."""
@@ -91,13 +94,22 @@ class DEMANDNoiseDataset:
         return f"DEMANDNoiseDataset(fs={self.fs}, noise_samples={len(self.noise)})"
 
 
+def compute_power(waveform: np.ndarray) -> float:
+    """Return the mean square of `waveform`, or 0 if it is empty."""
+    samples, energy = waveform.ravel("K"), 0.0
+    for start in range(0, len(samples), POWER_BLOCK_SAMPLES):
+        block = samples[start : start + POWER_BLOCK_SAMPLES]
+        energy += float(np.vdot(block, block))
+    return energy / max(len(samples), 1)
+
+
 def compute_noise_gain(signal: np.ndarray, noise: np.ndarray, snr_db: float) -> float:
     """Return the factor that puts the mean power of `noise` `snr_db` below that of `signal`. Both are `[time]`.
 
     Raises:
         AudioError: `noise` is silent, or a value is not finite.
     """
-    signal_power, noise_power = (float(np.square(x).sum()) / max(len(x), 1) for x in (signal, noise))
+    signal_power, noise_power = compute_power(signal), compute_power(noise)
     if not math.isfinite(signal_power + noise_power + snr_db):
         raise AudioError(f"signal, noise and snr_db={snr_db} must be finite, but one holds NaN or infinity")
     if noise_power == 0:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dse_sb.data.bad_files import PendingErrors
-from dse_sb.data.reading import SILENCE_POWER, AudioReader, UnreadableFileError, compute_power, list_recordings
+from dse_sb.data.noise import compute_power
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, UnreadableFileError, list_recordings
 from dse_sb.errors import CorpusError
 
 MAX_DRAW_COUNT = 200

@@ -14,9 +14,9 @@ from dse_sb.data.augmentation import Augmenter, Selection
 from dse_sb.data.augmentation_adapters import STAGES
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.extractor import SNRS_DB, TrainableExtractor
-from dse_sb.data.noise import compute_noise_gain
+from dse_sb.data.noise import compute_noise_gain, compute_power
 from dse_sb.data.noise_source import NoiseSource
-from dse_sb.data.reading import SILENCE_POWER, AudioReader, Recording, compute_power, downmix_channels
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, Recording, downmix_channels
 
 # A segment is a pause if it is under -40 dBFS and also 25 dB under the speech of its recording.
 PAUSE_POWER, PAUSE_POWER_RATIO = 1e-4, 10**-2.5

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dse_sb.audio import read_audio, read_audio_info, resample_audio
 from dse_sb.corpora.demand import find_channel_files
+from dse_sb.data.noise import compute_power
 from dse_sb.errors import AudioError
 
 BLOCK_SECONDS = 2
@@ -63,12 +64,6 @@ def downmix_channels(waveform: np.ndarray) -> np.ndarray:
 def is_lossless(path: str) -> bool:
     """Return whether the suffix of `path` names a format whose samples do not depend on where decoding starts."""
     return path.lower().endswith(LOSSLESS_SUFFIXES)
-
-
-def compute_power(waveform: np.ndarray) -> float:
-    """Return the mean square of `waveform`, or 0 if it is empty."""
-    samples = waveform.reshape(-1)
-    return float(np.einsum("i,i", samples, samples)) / max(len(samples), 1)
 
 
 class AudioReader:

@@ -48,7 +48,7 @@ class SpectralExtractor(TrainableExtractor):
             (frame_count - 1) * hop_length + window_length,
         )
         super().__init__(sampling_rate, shape, window_samples, hop_frames * hop_length, noise)
-        self.window_length, self.hop_length = window_length, hop_length
+        self.window_length, self.hop_length, self.band_count = window_length, hop_length, shape[0] // frame_count
         self.stft = ShortTimeFourierTransform(torch.hann_window(window_length), hop_length)
 
     @abstractmethod
@@ -76,17 +76,13 @@ class SpectralExtractor(TrainableExtractor):
         frame_count = 1 + (len(waveform) - self.window_length % 2) // self.hop_length if len(waveform) else 0
         padded = F.pad(waveform.cpu(), (self.window_length // 2, self.window_length))[None]
         slice_frames = max(SLICE_SAMPLES // self.window_length, 1)
-        frames = None
-        for start in range(0, max(frame_count, 1), slice_frames):
-            last = min(start + slice_frames, max(frame_count, 1)) - 1
+        frames = torch.empty(frame_count, self.band_count, device=self.stft.window.device)
+        for start in range(0, frame_count, slice_frames):
+            last = min(start + slice_frames, frame_count) - 1
             samples = padded[:, start * self.hop_length : last * self.hop_length + self.window_length]
             power = compute_bin_power(stft.compute_spectrum(samples.to(dtype)).float())
-            features = self.convert_power(power[0].to(self.stft.window.device))
-            if frames is None:
-                frames = features.new_empty(max(frame_count, 1), features.shape[1])
-            frames[start : last + 1] = features
-        assert frames is not None
-        return frames[:frame_count]
+            frames[start : last + 1] = self.convert_power(power[0].to(frames.device))
+        return frames
 
     def extract_windows(self, waveform: Tensor) -> Tensor:
         """`[time]` -> `[frames, bins]`."""

@@ -132,6 +132,10 @@ def test_transform_changes_sound_and_keeps_silence_finite(create_augmentation, n
     augmentation = create_augmentation(name, stage)
     assert any(not np.array_equal(apply(augmentation, *sound, seed=seed), sound) for seed in range(6))
     assert not apply(augmentation, *(0 * sound)).any()
+    argument = sound.copy()
+    for seed in range(6):
+        augmentation.apply(argument, np.random.default_rng(seed))
+    assert np.array_equal(argument, sound) == (name != "CutCat")
     sound[:, :3000] = sound[1:] = 0
     assert np.isfinite(apply(augmentation, *sound)).all()
 
@@ -225,6 +229,7 @@ def test_probability_is_share_of_segments(tmp_path, create_augmentation):
         ("ChannelDrop", "noise", {}, "noise is mono"),
         ("ChannelSwap", "noise", {"min_swap": 0, "max_swap": 0}, "max_swap"),
         ("CutCat", "pair", {}, "batch_size"),
+        ("pink_noise_like", "noise", {"alpha": 1}, "alpha"),
         ("SignFlip", "target", {}, "stage must be"),
         ("SignFlip", "pair", {"probability": 50}, "probability"),
     ],
@@ -247,6 +252,38 @@ def test_own_transform_is_applied_and_checked(corpus):
             read_epoch(create_loader(corpus, augmentations=[Augmentation(transform, "mixture")]))
     with pytest.raises(SettingError, match=r"augmentations\[0\]"):
         create_loader(corpus, augmentations=[time_domain.SignFlip()])
+
+
+def test_subclass_may_modify_its_input_and_draw_from_python_generator():
+    class InPlaceGain(time_domain.RandAmp):
+        def forward(self, waveforms):
+            return waveforms.mul_(1 + random.random())
+
+    augmentation, waveforms = Augmentation(InPlaceGain(), "speech"), np.ones((1, 10), np.float32)
+    first, second = (augmentation.apply(waveforms, np.random.default_rng(0)) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert first.min() > waveforms.max() == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("ChannelDrop", {}), ("ChannelSwap", {}), ("ChannelSwap", {"min_swap": 2, "max_swap": 2})]
+)
+def test_channel_selection_equals_speechbrain(create_augmentation, name, arguments, seed):
+    adapter = create_augmentation(name, "speech", **arguments).adapter
+    waveforms = torch.from_numpy(create_noise(0.3).reshape(1, -1, 3))
+    torch.manual_seed(seed)
+    expected = adapter.transform(waveforms.clone())
+    expected = expected[..., :1] if name == "ChannelSwap" else expected[..., expected[0].any(0)]
+    torch.manual_seed(seed)
+    torch.testing.assert_close(adapter(waveforms), expected if expected.numel() else waveforms)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5, 1, 2])
+def test_pink_noise_slope_follows_alpha(create_augmentation, alpha):
+    augmentation = create_augmentation("pink_noise_like", "noise", alpha_low=alpha, alpha_high=alpha)
+    power = np.abs(np.fft.rfft(apply(augmentation, create_noise(10))[0].astype(float))) ** 2
+    assert power[1000:2000].mean() / power[4000:8000].mean() == pytest.approx(16**alpha, rel=0.15)
 
 
 def test_drop_freq_equals_speechbrain(create_augmentation):

@@ -20,6 +20,7 @@ from dse_sb.data import (
     add_noise_snr,
 )
 from dse_sb.data.err import EntryPointError
+from dse_sb.data.noise import compute_power
 from dse_sb.errors import AudioError, SettingError
 
 UTTERANCE_COUNT = 10
@@ -56,6 +57,11 @@ def test_add_noise_snr_is_exact_and_repeats_short_noise(signal_count, noise_coun
     added = mixture - signal
     assert 10 * np.log10(np.sum(signal**2) / np.sum(added**2)) == pytest.approx(snr_db, abs=1e-3)
     assert np.corrcoef(added, noise[np.arange(signal_count) % noise_count])[0, 1] > 0.99999
+
+
+@pytest.mark.parametrize("sample_count", [1, 2**16 + 1, 10_000_000])
+def test_power_is_accurate_at_any_length(sample_count):
+    assert compute_power(np.full(sample_count, 0.3, np.float32)) == pytest.approx(0.09, rel=1e-4)
 
 
 def test_add_noise_snr_normalizes_a_clipping_mixture():
