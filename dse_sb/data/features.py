@@ -98,8 +98,8 @@ class LogMelPowerSpectrumExtractor(SpectralExtractor):
 
     def compute_gains(self, enhanced: Tensor, noisy: Tensor) -> Tensor:
         """Average the patches' gains per frame, and interpolate them from bands to bins."""
-        gains = (0.5 * (enhanced - noisy).clamp(max=0)).exp().unflatten(2, (self.n_mels, self.chunks_per_feature))
-        frames = overlap_add((gains * self.frame_weights).mT.flatten(2), self.patch_hop_frames * self.n_mels)
+        gains = (0.5 * (enhanced - noisy).clamp(max=0)).exp().unflatten(2, (self.n_mels, self.chunks_per_feature)).mT
+        frames = overlap_add((gains * self.frame_weights[:, None]).flatten(2), self.patch_hop_frames * self.n_mels)
         return frames.unflatten(1, (-1, self.n_mels)) @ self.interpolation
 
     def extract_windows(self, waveform: Tensor) -> Tensor:

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import onnx_ir as ir
 import onnxscript.optimizer
 import torch
-from onnxscript import ir
+from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 
 from dse_sb.errors import ModelError
@@ -21,7 +22,7 @@ class StatefulFunction(nn.Module):
         self.owner, self.function = owner, function
         self.offsets = [tensor.detach() if tensor.any() else None for tensor in initial_state]
 
-    def forward(self, values: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def forward(self, values: Tensor, state: list[Tensor]) -> tuple[Tensor, ...]:
         """Return `(output, *state)`."""
         output, *new_state = self.function(values, *self.add_offsets(state, 1))
         return output, *self.add_offsets(new_state, -1)
@@ -63,10 +64,10 @@ def export_graph(
         with silence_exporter():
             program = torch.onnx.export(
                 module.eval(),
-                (example, tuple(torch.zeros_like(tensor) for tensor in state)),
+                (example, [torch.zeros_like(tensor) for tensor in state]),
                 input_names=[name, *state_names],
                 output_names=["enhanced", *(f"next_{state_name}" for state_name in state_names)],
-                dynamic_shapes=({1: block_count * unit if unit > 1 else block_count}, tuple({} for _ in state)),
+                dynamic_shapes=({1: block_count * unit if unit > 1 else block_count}, [{} for _ in state]),
                 optimize=False,
                 verbose=False,
             )
@@ -78,6 +79,9 @@ def export_graph(
     onnxscript.optimizer.fold_constants(model)
     protect_small_constants(model.graph)
     program.optimize()
+    # The optimizer merges only small constants, which leaves a spectral extractor's STFT in the graph twice.
+    passes.DeduplicateHashedInitializersPass()(model)
+    passes.CommonSubexpressionEliminationPass()(model)
     remove_debug_metadata(model.graph)
     model.metadata_props.update(metadata)
     return ir.to_proto(model).SerializeToString()

@@ -15,6 +15,13 @@ from dse_sb.models.scales import FEATURE_SCALES, PREDICTIONS, convert_from_log_p
 CONTEXT_BLOCK_COUNTS = (0, *(2**exponent for exponent in range(1, 13)))
 
 
+def compute_log_sigmoid(logits: Tensor) -> Tensor:
+    """`F.logsigmoid`, whose own ONNX form underflows to minus infinity. ONNX Runtime's Softplus is slow."""
+    if torch.compiler.is_exporting():
+        return logits.clamp(max=0) + logits.abs().sigmoid().log()
+    return F.logsigmoid(logits)
+
+
 class DenseAutoencoder(nn.Module):
     """Dense SiLU layers that enhance one patch or frame at a time. A layer that keeps the width is residual.
 
@@ -79,7 +86,9 @@ class DenseAutoencoder(nn.Module):
         """Return the running minimum and mean, each `[batch, n, band_count]`, if there are any, and the new state."""
         if self.context is None:
             return [], []
-        mean_log_power = log_power.mean(3).clamp(min=SILENCE_LOG_POWER)
+        mean_log_power = (log_power.mean(3) if self.frame_count > 1 else log_power.squeeze(3)).clamp(
+            min=SILENCE_LOG_POWER
+        )
         minimum, mean, *new_state = self.context(mean_log_power, *(state or self.create_state(log_power.shape[0])))
         return [minimum, mean], new_state
 
@@ -106,8 +115,7 @@ class DenseAutoencoder(nn.Module):
             hidden = self.apply_layer(index, hidden)
         output = self.output_layer(hidden).float()
         if self.prediction == "attenuation":
-            # This is logsigmoid, whose ONNX form underflows to minus infinity.
-            log_power = log_power.flatten(2) - 2 * F.softplus(-output)
+            log_power = log_power.flatten(2) + 2 * compute_log_sigmoid(output)
         else:
             log_power = (self.mean + self.deviation * output.reshape_as(log_power)).flatten(2)
         enhanced = convert_from_log_power(log_power, self.feature_scale)

@@ -4,16 +4,23 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from scipy.special import log_expit
 
 from dse_sb import Enhancer
 from dse_sb.cli import main
+from dse_sb.data.features import LogMagnitudeSpectrumExtractor
 from dse_sb.errors import AudioError, ModelError
-from dse_sb.inference.export import compare_networks
+from dse_sb.inference.export import build_graph, compare_networks
 from dse_sb.inference.front_end import EnhancementFrontEnd
+from dse_sb.inference.graph import StatefulFunction, export_graph
 from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.inference.onnx_network import OnnxNetwork
 from dse_sb.inference.torch_network import TorchNetwork
+from dse_sb.models.denoiser import Denoiser
+from dse_sb.models.dense import DenseAutoencoder
 from tests.inference.helpers import FIXTURE_DIRECTORY, read_code_blocks, read_noisy_speech
 
 ONNX_EXAMPLE, FRONT_END_EXAMPLE, INTERFACE_EXAMPLE = read_code_blocks("export.md", "python")
@@ -48,6 +55,21 @@ def test_onnx_example_for_each_recipe(recipe_directory):
 
 def test_onnx_example_at_another_rate():
     check_onnx_example(FIXTURE_DIRECTORY, 44100)
+
+
+def test_dense_graph_has_one_stft_and_exact_gains_for_extreme_logits():
+    pytest.importorskip("onnxruntime")
+    extractor, model = LogMagnitudeSpectrumExtractor(16000, 512, 256), DenseAutoencoder(257, 1, "log_magnitude", [8])
+    denoiser = Denoiser(extractor, model)
+    nodes = onnx.load_from_string(build_graph(TorchNetwork(denoiser, is_spectral=False))).graph.node
+    # Two products each for the STFT, the layers and the inverse STFT.
+    assert sum(node.op_type in ("MatMul", "Gemm") for node in nodes) == 6
+
+    logits = np.linspace(-200, 200, 257, dtype=np.float32)
+    model.output_layer.load_state_dict({"weight": torch.zeros(257, 8), "bias": torch.from_numpy(logits)})
+    module = StatefulFunction(model, lambda features: [model(features)], [])
+    run_graph = OnnxNetwork(export_graph(module, torch.zeros(1, 5, 257), [], "features", 1, {})).create_runner()
+    np.testing.assert_allclose(run_graph(np.zeros((1, 1, 257), np.float32))[0, 0], log_expit(logits), 1e-6, 1e-6)
 
 
 def test_graph_of_other_weights_fails_the_comparison(enhancer):
