@@ -13,7 +13,7 @@ from dse_sb.corpora.librispeech import find_librispeech_files
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.checks import check_positive_integers
 from dse_sb.data.extractor import BaseExtractor, Label, Sample
-from dse_sb.data.reading import UnreadableFileError
+from dse_sb.data.reading import UnreadableFileError, downmix_channels
 from dse_sb.errors import AudioError, EntryPointError, SettingError
 from dse_sb.processes import read_rank
 
@@ -75,8 +75,7 @@ class LibriSpeechDataset(IterableDataset[tuple[Sample, Label]]):
             except AudioError as error:
                 bad_files.record_errors([UnreadableFileError(self.files[index], str(error))])
                 continue
-            waveform = frames[:, 0] if frames.shape[1] == 1 else frames.mean(1)
-            yield from self.extractor(resample_audio(waveform, file_rate, self.fs))
+            yield from self.extractor(resample_audio(downmix_channels(frames), file_rate, self.fs))
 
     def __len__(self) -> NoReturn:
         raise UnknownLengthError("the number of pairs depends on every file's duration; iterate over the dataset")

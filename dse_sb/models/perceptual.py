@@ -17,6 +17,11 @@ SPEECH_POWER_RATIO = 1e-4
 CLIPPING_FACTOR = 1 + 10 ** (15 / 20)
 
 
+def raise_to_power(values: Tensor, exponent: float) -> Tensor:
+    """Return `values ** exponent` for positive `values`. On a CPU, `pow` and its gradient are slower than this."""
+    return (exponent * values.log()).exp()
+
+
 def convert_to_bark(frequencies: Tensor) -> Tensor:
     """Zwicker's critical-band rate for `frequencies` in Hz."""
     return 13 * torch.atan(0.00076 * frequencies) + 3.5 * torch.atan((frequencies / 7500) ** 2)
@@ -58,7 +63,7 @@ class DisturbanceLoss(nn.Module):
 
     def compute_loudness(self, bands: Tensor) -> Tensor:
         """Zwicker's law, in sones per Bark."""
-        excess = (0.5 + 0.5 * bands / self.threshold) ** LOUDNESS_EXPONENT - 1
+        excess = raise_to_power(0.5 + 0.5 * bands / self.threshold, LOUDNESS_EXPONENT) - 1
         return 0.1866 * (2 * self.threshold) ** LOUDNESS_EXPONENT * excess.relu()
 
     def forward(self, enhanced_power: Tensor, clean_power: Tensor) -> Tensor:
@@ -74,7 +79,7 @@ class DisturbanceLoss(nn.Module):
         enhanced_loudness, clean_loudness = self.compute_loudness(enhanced), self.compute_loudness(clean)
         masked = 0.25 * torch.minimum(enhanced_loudness, clean_loudness)
         disturbance = ((enhanced_loudness - clean_loudness).abs() - masked).relu() * self.band_width
-        asymmetry = ((enhanced + 50) / (clean + 50)) ** 1.2
+        asymmetry = raise_to_power((enhanced + 50) / (clean + 50), 1.2)
         asymmetry = asymmetry.clamp(max=12) * torch.sigmoid(4 * (asymmetry - 3))
         symmetric = (disturbance.square().sum(2) * self.band_width * disturbance.shape[2] + 1e-6).sqrt()
         frames = torch.stack([symmetric, (disturbance * asymmetry).sum(2)], 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dse_sb.data.complex_spectrum import ComplexSpectrumExtractor
 from dse_sb.data.framing import ShortTimeFourierTransform, compute_bin_power
-from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss, IntelligibilityLoss
+from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss, IntelligibilityLoss, raise_to_power
 
 MAGNITUDE_EXPONENT = 0.3
 POWER_FLOOR = 1e-8
@@ -22,8 +22,8 @@ def create_hann_transform(sample_rate: int, frame_seconds: float) -> ShortTimeFo
 
 
 def compress_power(power: Tensor) -> Tensor:
-    """Return the magnitude raised to `MAGNITUDE_EXPONENT`. On a CPU, `pow` and its gradient are slower than this."""
-    return (MAGNITUDE_EXPONENT / 2 * power.log()).exp()
+    """Return the magnitude raised to `MAGNITUDE_EXPONENT`."""
+    return raise_to_power(power, MAGNITUDE_EXPONENT / 2)
 
 
 class SpeechLoss(nn.Module):
