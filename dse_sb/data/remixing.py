@@ -62,7 +62,8 @@ class Remixer:
         rumble_probability: Share of those rows that keep their noise below about 50 Hz. Clean recordings often have
             such rumble and must pass unchanged, so it is part of the target if it is 11 dB or more under the speech.
         wide_variation_probability: Doubles the speech's speed range on a logarithmic scale, and boosts its treble,
-            so that high voices and loud sibilants are kept. It is five times as likely in a clean row.
+            so that high voices and loud sibilants are kept. It is five times as likely in a clean row, where
+            it also broadens the spectrum of the fricatives, which a model otherwise removes as bursts of noise.
         band_limit_probability: Filters the pair to the telephone band or below a random cutoff.
         leading_silence_probability: Starts the pair with digital silence.
         snr_jitter_db: Largest change of the SNR.
@@ -102,6 +103,7 @@ class Remixer:
         speech = self.change_speed(normalize_power(clean), self.speech_speed_range, frequencies, 1 + is_wide)
         noise = self.change_speed(normalize_power(noise), self.noise_speed_range, frequencies)
         noise = self.add_noise_sources(noise, speech, seconds)
+        speech = speech + self.draw_frication(speech, seconds, frequencies) * (is_wide & is_clean)
 
         band_limit = self.draw_band_limit(speech, frequencies)
         speech_response = self.draw_equalizer(speech, self.speech_equalizer_db, frequencies) * band_limit
@@ -191,6 +193,11 @@ class Remixer:
             shelf = torch.sigmoid((frequencies - draw_uniform(rows, *midpoint_range_hz)) / width_hz)
             gains_db = gains_db + draw_uniform(rows, 0, max_gain_db) * shelf
         return 10 ** (gains_db / 20)
+
+    def draw_frication(self, speech: Tensor, seconds: Tensor, frequencies: Tensor) -> Tensor:
+        """Draw copies of the treble of `speech`, shifted up and down in frequency by a carrier."""
+        treble = torch.fft.irfft(torch.fft.rfft(speech) * torch.sigmoid((frequencies - 3500) / 200), len(seconds))
+        return treble * torch.cos(2 * math.pi * draw_uniform(speech, 300, 3000) * seconds) * draw_uniform(speech, 0, 3)
 
     def draw_band_limit(self, rows: Tensor, frequencies: Tensor) -> Tensor:
         """Draw gains, `[batch, bins]`: the telephone band, a low-pass filter, or 1."""

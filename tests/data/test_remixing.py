@@ -83,3 +83,14 @@ def test_wide_variation_boosts_the_treble_within_its_limit():
     boost_db = 20 * (high / low).log10()
     assert -0.1 < boost_db.min() < 3
     assert 8 < boost_db.max() < 11.6
+
+
+@pytest.mark.parametrize(("frequency", "clean_probability", "line_count"), [(4500, 1, 3), (4500, 0, 1), (500, 1, 1)])
+def test_frication_adds_two_sidebands_to_the_treble_of_clean_rows(frequency, clean_probability, line_count):
+    torch.manual_seed(0)
+    tone = torch.sin(2 * torch.pi * frequency * torch.arange(8000) / 16000).expand(32, -1)
+    settings = {"wide_variation_probability": 1, "clean_probability": clean_probability}
+    _, clean = Remixer(16000, **NEUTRAL_SETTINGS | settings)(tone, tone)
+    magnitudes = torch.fft.rfft(clean * torch.hann_window(8000)).abs()
+    is_line = magnitudes > 0.01 * magnitudes.amax(1, keepdim=True)
+    assert (is_line[:, 1:] & ~is_line[:, :-1]).sum(1).median() == line_count
