@@ -17,7 +17,7 @@ from dse_sb.data.augmentation_sources import AddNoiseAdapter, AddReverbAdapter, 
 from dse_sb.data.checks import check_setting
 from dse_sb.data.noise import compute_power
 from dse_sb.data.noise_source import NoiseSource
-from dse_sb.data.reading import AudioReader, downmix_channels
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, downmix_channels
 from dse_sb.errors import DseError, SettingError
 
 ADAPTERS: dict[Any, type[adapters.Adapter]] = {
@@ -39,6 +39,12 @@ ADAPTERS: dict[Any, type[adapters.Adapter]] = {
 }
 # Under this power, a transform that divides by the peak would overflow.
 MIN_POWER = 1e-20
+PREFIX_SAMPLES = 128
+
+
+def has_signal(waveforms: np.ndarray) -> bool:
+    """Return whether `waveforms`, `[rows, time, ...]`, reaches `MIN_POWER`. Its first samples usually prove that."""
+    return compute_power(waveforms[:, :PREFIX_SAMPLES]) > SILENCE_POWER or compute_power(waveforms) >= MIN_POWER
 
 
 def call_seeded(function: Callable[[Tensor], Tensor], waveforms: Tensor, seed: int, seeds_python: bool) -> Tensor:
@@ -100,7 +106,7 @@ class Augmentation:
 
         The result may share memory with `waveforms`. Only CutCat modifies it.
         """
-        if compute_power(waveforms) < MIN_POWER:
+        if not has_signal(waveforms):
             return waveforms
         tensor = torch.from_numpy(waveforms.copy() if self.has_user_code else waveforms)
         with self.name_errors():
@@ -110,8 +116,9 @@ class Augmentation:
                 check_setting(
                     result.shape == waveforms.shape, f"it turned the shape {waveforms.shape} into {result.shape}"
                 )
-            check_setting(math.isfinite(power := compute_power(result)), "it returned NaN or infinity")
-        return result if power >= MIN_POWER else waveforms
+            if self.has_user_code or not self.adapter.is_always_finite:
+                check_setting(math.isfinite(compute_power(result)), "it returned NaN or infinity")
+        return result if has_signal(result) else waveforms
 
 
 def parse_augmentations(entries: Sequence[Any]) -> list[Augmentation]:

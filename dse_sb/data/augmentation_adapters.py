@@ -40,11 +40,13 @@ class Adapter:
     Attributes:
         stages: The stages at which the target stays valid.
         refusal: Why the other stages are refused.
+        is_always_finite: SpeechBrain's transform only moves, removes or negates samples.
         length_factor: The largest ratio of the input's length to the output's.
     """
 
     stages: ClassVar[tuple[str, ...]] = ("speech", "noise", "mixture")
     refusal: ClassVar[str] = "nothing guarantees that it treats both sides alike"
+    is_always_finite: ClassVar[bool] = False
     length_factor = 1.0
 
     def __init__(self, transform: Any, stage: str) -> None:
@@ -76,6 +78,7 @@ class SignFlipAdapter(Adapter):
 
     stages = ("speech", "noise", "pair")
     refusal = "the target would have the opposite sign"
+    is_always_finite = True
 
 
 class SpeedPerturbAdapter(Adapter):
@@ -186,6 +189,7 @@ class ChannelAdapter(Adapter):
 
     stages = ("speech", "noise")
     refusal = "the audio is already mono there"
+    is_always_finite = True
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Remove the dropped channels, so that they do not lower the level of the downmix."""
@@ -217,6 +221,7 @@ class CutCatAdapter(Adapter):
 
     stages = ("pair",)
     refusal = "it splices the rows of a batch, and has to cut both sides at the same samples"
+    is_always_finite = True
 
 
 class PinkNoiseAdapter(Adapter):
