@@ -81,6 +81,6 @@ loss: !new:dse_sb.models.speech_loss.SpeechLoss  # compressed spectral error, pl
     extractor: !ref <extractor>
     frame_seconds: [0.032]
     complex_weight: 0.3
-    snr_weight: 0.004
-    disturbance_weight: 0.03
-    envelope_weight: 0.3
+    snr_weight: 0.006
+    disturbance_weight: 0.05
+    intelligibility_weight: 1.5
