@@ -191,6 +191,11 @@ class ChannelAdapter(Adapter):
     refusal = "the audio is already mono there"
     is_always_finite = True
 
+    def prepare(self, reader: AudioReader, segment_samples: int) -> None:
+        """Refuse a subclass, whose effect `draw_channels` could misread."""
+        is_stock = type(self.transform) in (time_domain.ChannelDrop, time_domain.ChannelSwap)
+        check_setting(is_stock, "a subclass of ChannelDrop or ChannelSwap is not supported")
+
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Remove the dropped channels, so that they do not lower the level of the downmix."""
         indices = self.draw_channels(waveforms.shape[2])
@@ -209,6 +214,7 @@ class ChannelSwapAdapter(ChannelAdapter):
 
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Refuse SpeechBrain's default, which never swaps."""
+        super().prepare(reader, segment_samples)
         check_setting(self.transform.max_swap > 0, "max_swap is 0, so it has no effect")
 
     def __call__(self, waveforms: Tensor) -> Tensor:

@@ -86,9 +86,9 @@ class DenseAutoencoder(nn.Module):
         """Return the running minimum and mean, each `[batch, n, band_count]`, if there are any, and the new state."""
         if self.context is None:
             return [], []
-        mean_log_power = (log_power.mean(3) if self.frame_count > 1 else log_power.squeeze(3)).clamp(
-            min=SILENCE_LOG_POWER
-        )
+        # ONNX Runtime is slow to average over an axis of size 1.
+        mean_log_power = log_power.mean(3) if self.frame_count > 1 else log_power.squeeze(3)
+        mean_log_power = mean_log_power.clamp(min=SILENCE_LOG_POWER)
         minimum, mean, *new_state = self.context(mean_log_power, *(state or self.create_state(log_power.shape[0])))
         return [minimum, mean], new_state
 

@@ -286,6 +286,12 @@ def test_pink_noise_slope_follows_alpha(create_augmentation, alpha):
     assert power[1000:2000].mean() / power[4000:8000].mean() == pytest.approx(16**alpha, rel=0.15)
 
 
+@pytest.mark.parametrize("base", [time_domain.ChannelDrop, time_domain.ChannelSwap])
+def test_subclass_of_a_channel_transform_is_refused(base):
+    with pytest.raises(SettingError, match="subclass"):
+        prepare(Augmentation(type("Subclass", (base,), {})(), "speech"))
+
+
 def test_drop_freq_equals_speechbrain(create_augmentation):
     adapter = create_augmentation("DropFreq", "pair", drop_freq_count_high=3).adapter
     waveforms = torch.from_numpy(create_noise(1).reshape(2, -1))
