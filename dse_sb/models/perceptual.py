@@ -106,8 +106,8 @@ class EnvelopeLoss(nn.Module):
 
     def forward(self, enhanced_power: Tensor, clean_power: Tensor) -> Tensor:
         """Return `[batch]`."""
-        bands = ((power @ self.band_matrix).sqrt() for power in (enhanced_power, clean_power))
-        enhanced, clean, weights = self.split_segments(*bands, min(ENVELOPE_FRAMES, clean_power.shape[1]))
+        enhanced, clean = ((power @ self.band_matrix).sqrt() for power in (enhanced_power, clean_power))
+        enhanced, clean, weights = self.split_segments(enhanced, clean, min(ENVELOPE_FRAMES, clean_power.shape[1]))
         enhanced, clean = (F.normalize(x - x.mean(3, keepdim=True), dim=3, eps=1e-2) for x in (enhanced, clean))
         error = 0.5 * (enhanced - clean).square().sum(3).mean(2)
         return (error * weights).sum(1) / (weights.sum(1) + 1e-3)
