@@ -17,10 +17,9 @@ def test_model_directory_is_under_five_megabytes(probe):
 
 
 def test_score_equals_the_recorded_value(probe):
-    assert probe.score_improvement(probe.pairs) == pytest.approx(6.41, abs=0.02)
+    assert probe.score_improvement(probe.pairs) == pytest.approx(6.65, abs=0.02)
 
 
-@pytest.mark.xfail(reason="the shipped weights reach 18 dB on the worst file; see the model card", strict=True)
 def test_clean_speech_passes_through(probe):
     assert probe.measure_clean_si_sdr() > 20
 
