@@ -57,9 +57,13 @@ class TrainingLoop:
         """Yield epoch numbers until the final weights are scored. An epoch may have no step left, only validation."""
         progress = self.progress
         while True:
+            was_finished = self.is_finished()
             self.synchronize_ranks()
             if self.is_finished():
                 if progress.scored_step == progress.step:
+                    if not was_finished:
+                        # The time limit passed during validation, and the checkpoint does not record that yet.
+                        self.save_checkpoint()
                     return
             elif progress.validated_step == progress.step and not self.count_remaining_steps():
                 progress.start_next_epoch()
