@@ -1,13 +1,23 @@
 """The only code that reads, writes or resamples audio."""
 
-from dse_sb.audio.arrays import AudioInfo, read_audio, read_audio_info, read_first_channel, write_audio
+from dse_sb.audio.blocks import write_audio
 from dse_sb.audio.discovery import find_audio_files, find_audio_names
+from dse_sb.audio.reading import (
+    AudioInfo,
+    DamagedAudioError,
+    open_reader,
+    read_audio,
+    read_audio_info,
+    read_first_channel,
+)
 from dse_sb.audio.resampling import resample_audio
 
 __all__ = [
     "AudioInfo",
+    "DamagedAudioError",
     "find_audio_files",
     "find_audio_names",
+    "open_reader",
     "read_audio",
     "read_audio_info",
     "read_first_channel",

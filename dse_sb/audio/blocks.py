@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dse_sb.audio import reading
 from dse_sb.audio.formats import MEDIA_CODECS, SNDFILE_CONTAINERS, WRITABLE_SUFFIXES, AudioFormat, AudioSource
 from dse_sb.audio.resampling import resample_blocks
-from dse_sb.audio.sndfile import open_sndfile_reader, open_sndfile_writer
+from dse_sb.audio.sndfile import open_sndfile_writer
 from dse_sb.audio.wav_pipe import open_wav_writer, read_wav_stream
 from dse_sb.errors import AudioError
 from dse_sb.files import write_atomically
@@ -19,40 +20,14 @@ from dse_sb.files import write_atomically
 STANDARD_STREAM = Path("-")
 
 
-def check_input_file(path: Path) -> None:
-    """Raise `AudioError` unless `path` is a readable regular file with content."""
-    if not path.is_file():
-        raise AudioError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
-    try:
-        with path.open("rb") as file:
-            is_empty = not file.read(1)
-    except OSError as error:
-        raise AudioError(f"{path}: {error.strerror}") from error
-    if is_empty:
-        raise AudioError(f"{path}: the file is empty (0 bytes)")
-
-
 @contextmanager
 def open_reader(path: Path) -> Iterator[AudioSource]:
     """Yield the format of `path` and an iterator over its blocks, `[time, channels]` with a full scale of 1."""
     if path == STANDARD_STREAM:
         yield read_wav_stream(sys.stdin.buffer, "standard input")
         return
-    check_input_file(path)
-    with ExitStack() as stack:
-        reader = None
-        # libsndfile estimates the length of an MP3 file without a Xing header, and stops decoding there.
-        if path.suffix.lower() in SNDFILE_CONTAINERS.keys() - {".mp3"}:
-            try:
-                reader = stack.enter_context(open_sndfile_reader(path))
-            except AudioError:
-                # FFmpeg has more codecs, and reads the WebM and M4A data that recorders often save as ".wav".
-                reader = None
-        if reader is None or reader[0].container == "MP3":
-            from dse_sb.audio.media_reader import open_media_reader
-
-            reader = stack.enter_context(open_media_reader(path))
-        yield reader
+    with reading.open_reader(path) as source:
+        yield source
 
 
 def write_blocks(
@@ -89,3 +64,19 @@ def write_blocks(
         for block in resample_blocks(blocks, source_rate, target_rate, audio_format.channel_count):
             if len(block):
                 write_block(block)
+
+
+def write_audio(path: str | Path, waveform: np.ndarray, sample_rate: int, subtype: str | None = None) -> None:
+    """Write `waveform`, `[time]` or `[time, channels]`, atomically in the format that the suffix of `path` names.
+
+    `subtype` is libsndfile's name of the sample format: by default "PCM_16", or the suffix's lossy codec.
+    """
+    path = Path(path)
+    if path.suffix.lower() not in SNDFILE_CONTAINERS:
+        raise AudioError(f"{path}: the suffix must be one of {', '.join(SNDFILE_CONTAINERS)}")
+    frames = waveform[:, None] if waveform.ndim == 1 else waveform
+    if frames.dtype.kind == "i":
+        frames = frames / -float(np.iinfo(frames.dtype).min)
+    audio_format = AudioFormat(sample_rate, frames.shape[1], subtype or "PCM_16", len(frames) or 1)
+    with write_atomically(path) as temporary_path, open_sndfile_writer(temporary_path, path, audio_format) as write:
+        write(frames)

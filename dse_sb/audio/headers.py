@@ -8,8 +8,8 @@ import os
 import struct
 from typing import BinaryIO, NamedTuple
 
-from dse_sb.audio.arrays import read_audio, read_audio_info
 from dse_sb.audio.formats import MIN_PLACEHOLDER_SIZE, WAV_EXTENSIBLE, WAV_FLOAT, WAV_PCM
+from dse_sb.audio.reading import read_audio, read_audio_info
 from dse_sb.errors import AudioError
 
 HEAD_BYTES, DECODE_FRAME_COUNT = 4096, 1 << 18

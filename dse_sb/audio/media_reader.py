@@ -35,14 +35,15 @@ def convert_errors(path: Path, cause: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[tuple[Any, Any]]:
+def open_container(path: Path, track_index: int | None = None) -> Iterator[tuple[Any, Any]]:
     """Yield the container in the file `path` and its main audio stream."""
     with convert_errors(path, "not audio in a supported format"):
-        # In a relative path, FFmpeg would take the text before a colon for a protocol.
-        container = av.open(str(path.absolute()))
+        container = av.open(path)
     with container:
         streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
         stream = max(streams, key=lambda stream: stream.disposition & av.stream.Disposition.default, default=None)
+        if track_index is not None:
+            stream = next(iter(container.streams.audio[track_index:]), None)
         if stream is None or not stream.codec_context.sample_rate or not stream.codec_context.channels:
             raise AudioError(f"{path}: not audio in a supported format: the file has no decodable audio stream")
         yield container, stream
@@ -62,9 +63,9 @@ def get_subtype(decoder: Any) -> str:
 
 
 @contextmanager
-def open_media_reader(path: Path, start: int = 0) -> Iterator[AudioSource]:
+def open_media_reader(path: Path, start: int = 0, track_index: int | None = None) -> Iterator[AudioSource]:
     """Yield the format of the main audio stream of `path`, and its blocks from frame `start` on."""
-    with open_container(path) as (container, stream):
+    with open_container(path, track_index) as (container, stream):
         decoder = stream.codec_context
         tags = {name.lower(): value for name, value in read_tags(container, stream).items()}
         tags.setdefault("tracknumber", tags.get("track", ""))

@@ -1,4 +1,4 @@
-"""Block-wise reading and writing through libsndfile."""
+"""Block-wise writing through libsndfile."""
 
 import os
 from collections.abc import Iterator
@@ -14,14 +14,11 @@ from dse_sb.audio.formats import (
     FLOAT_SUBTYPES,
     SNDFILE_CONTAINERS,
     AudioFormat,
-    AudioSource,
     WriteBlock,
     quantize_samples,
 )
 from dse_sb.errors import AudioError
 
-UNKNOWN_FRAME_COUNT = 2**63 - 1
-BLOCK_SAMPLES = 2**16
 # libvorbis copies a whole block to the stack, so a long one crashes the process.
 WRITE_FRAMES = 2**16
 # RIFF and AIFF chunk sizes have 32 bits. The rest is room for the header.
@@ -55,11 +52,6 @@ class SequentialFile(soundfile.SoundFile):
         """The file's channel order, if it differs from that of WAV."""
         return OGG_CHANNEL_ORDERS.get(self.channels) if self.channels > 2 and self.format == "OGG" else None
 
-    def read_frames(self, frame_count: int, dtype: str = "float32") -> np.ndarray:
-        """Return at most `frame_count` frames, `[time, channels]`."""
-        frames = self.read(frame_count, dtype, always_2d=True)
-        return frames[:, np.argsort(order)] if (order := self.channel_order) else frames
-
 
 @contextmanager
 def convert_errors(path: str | Path, action: str) -> Iterator[None]:
@@ -71,25 +63,6 @@ def convert_errors(path: str | Path, action: str) -> Iterator[None]:
         errno = soundfile._ffi.errno if error.code == SF_ERR_SYSTEM else 0
         cause = os.strerror(errno) if errno else error.error_string
         raise AudioError(f"{path}: cannot {action} audio: {cause}") from error
-
-
-@contextmanager
-def open_sndfile_reader(path: Path) -> Iterator[AudioSource]:
-    """Yield the format and the blocks of `path`."""
-
-    def read_blocks() -> Iterator[np.ndarray]:
-        with convert_errors(path, "decode"):
-            while len(block := file.read_frames(BLOCK_SAMPLES // file.channels, audio_format.dtype)):
-                yield block
-
-    with convert_errors(path, "read"):
-        file = SequentialFile(path)
-    with file:
-        frame_count = None if file.frames == UNKNOWN_FRAME_COUNT else file.frames
-        audio_format = AudioFormat(
-            file.samplerate, file.channels, file.subtype, frame_count, True, file.format, file.copy_metadata(), path
-        )
-        yield audio_format, read_blocks()
 
 
 def choose_subtype(suffix: str, audio_format: AudioFormat) -> str:

@@ -1,17 +1,23 @@
-"""Reading and writing whole arrays."""
+"""Reading audio files."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dse_sb.audio.blocks import check_input_file, open_reader
-from dse_sb.audio.formats import SNDFILE_CONTAINERS, AudioFormat
+from dse_sb.audio.formats import SNDFILE_CONTAINERS, AudioSource
 from dse_sb.audio.resampling import resample_audio
-from dse_sb.audio.sndfile import UNKNOWN_FRAME_COUNT, SequentialFile, convert_errors, open_sndfile_writer
+from dse_sb.audio.sndfile_reader import UNKNOWN_FRAME_COUNT, SequentialFile, convert_errors, open_sndfile_reader
 from dse_sb.errors import AudioError
-from dse_sb.files import write_atomically
+
+OnDamage = Callable[[str], None]
+
+
+class DamagedAudioError(AudioError):
+    """A file is truncated or has a hole."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ def open_seekable_file(path: str | Path) -> SequentialFile | None:
     return file.close() if file.frames == UNKNOWN_FRAME_COUNT else file
 
 
-def read_audio_info(path: str | Path) -> AudioInfo:
+def read_audio_info(path: str | Path, *, on_damage: OnDamage | None = None) -> AudioInfo:
     """Read the header of `path`. A format whose header has no exact length, such as M4A, is decoded."""
     if (file := open_seekable_file(path)) is not None:
         with file:
@@ -45,7 +51,9 @@ def read_audio_info(path: str | Path) -> AudioInfo:
         return AudioInfo(audio_format.sample_rate, audio_format.channel_count, sum(map(len, blocks)))
 
 
-def read_audio(path: str | Path, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, int]:
+def read_audio(
+    path: str | Path, start: int = 0, stop: int | None = None, *, on_damage: OnDamage | None = None
+) -> tuple[np.ndarray, int]:
     """Return frames `start` to `stop` of `path` as float32 `[time, channels]`, and the file's sample rate.
 
     The result is shorter if the file ends before `stop`.
@@ -74,17 +82,36 @@ def read_first_channel(path: str | Path, sample_rate: int) -> np.ndarray:
     return resample_audio(np.ascontiguousarray(frames[:, 0]), file_rate, sample_rate)
 
 
-def write_audio(path: str | Path, waveform: np.ndarray, sample_rate: int, subtype: str | None = None) -> None:
-    """Write `waveform`, `[time]` or `[time, channels]`, atomically in the format that the suffix of `path` names.
+def check_input_file(path: Path) -> None:
+    """Raise `AudioError` unless `path` is a readable regular file with content."""
+    if not path.is_file():
+        raise AudioError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
+    try:
+        with path.open("rb") as file:
+            is_empty = not file.read(1)
+    except OSError as error:
+        raise AudioError(f"{path}: {error.strerror}") from error
+    if is_empty:
+        raise AudioError(f"{path}: the file is empty (0 bytes)")
 
-    `subtype` is libsndfile's name of the sample format: by default "PCM_16", or the suffix's lossy codec.
-    """
-    path = Path(path)
-    if path.suffix.lower() not in SNDFILE_CONTAINERS:
-        raise AudioError(f"{path}: the suffix must be one of {', '.join(SNDFILE_CONTAINERS)}")
-    frames = waveform[:, None] if waveform.ndim == 1 else waveform
-    if frames.dtype.kind == "i":
-        frames = frames / -float(np.iinfo(frames.dtype).min)
-    audio_format = AudioFormat(sample_rate, frames.shape[1], subtype or "PCM_16", len(frames) or 1)
-    with write_atomically(path) as temporary_path, open_sndfile_writer(temporary_path, path, audio_format) as write:
-        write(frames)
+
+@contextmanager
+def open_reader(
+    path: Path, *, track_index: int | None = None, on_damage: OnDamage | None = None
+) -> Iterator[AudioSource]:
+    """Yield the format of `path` and an iterator over its blocks, `[time, channels]` with a full scale of 1."""
+    check_input_file(path)
+    with ExitStack() as stack:
+        reader = None
+        # libsndfile estimates the length of an MP3 file without a Xing header, and stops decoding there.
+        if path.suffix.lower() in SNDFILE_CONTAINERS.keys() - {".mp3"}:
+            try:
+                reader = stack.enter_context(open_sndfile_reader(path))
+            except AudioError:
+                # FFmpeg has more codecs, and reads the WebM and M4A data that recorders often save as ".wav".
+                reader = None
+        if reader is None or track_index or reader[0].container == "MP3":
+            from dse_sb.audio.media_reader import open_media_reader
+
+            reader = stack.enter_context(open_media_reader(path, 0, track_index))
+        yield reader
