@@ -1,6 +1,6 @@
 """Corpora and their CSV manifests."""
 
-from dse_sb.corpora.headers import MAX_BAD_FILE_SHARE
+from dse_sb.corpora.bad_files import MAX_BAD_FILE_FRACTION as MAX_BAD_FILE_SHARE
 from dse_sb.corpora.manifest import read_manifest
 from dse_sb.corpora.preparation import prepare_corpus, prepare_pairs
 from dse_sb.corpora.resolution import Corpus, resolve_corpus

@@ -1,6 +1,5 @@
 """Reads the headers of many files, and applies the limit on the share of unusable ones."""
 
-import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,9 +7,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from dse_sb.audio.headers import Header, read_header
-from dse_sb.errors import CorpusError
 
-MAX_BAD_FILE_SHARE, TOLERATED_BAD_FILE_COUNT = 0.2, 4
 CHUNK_FILE_COUNT, PROBE_FILE_COUNT, CACHED_HEADER_SECONDS, MAX_THREAD_COUNT = 64, 16, 150e-6, 8
 
 
@@ -36,13 +33,3 @@ def read_headers(paths: list[str]) -> pd.DataFrame:
     finally:
         executor.shutdown(cancel_futures=True)
     return pd.DataFrame(headers, columns=Header._fields)
-
-
-def check_bad_files(source: object, errors: dict[str, str], file_count: int) -> None:
-    """Raise if `errors`, a reason for each skipped path, covers too many of the `file_count` files of `source`."""
-    if len(errors) == file_count or len(errors) > max(TOLERATED_BAD_FILE_COUNT, MAX_BAD_FILE_SHARE * file_count):
-        examples = "".join(f"\n  {path}: {error}" for path, error in itertools.islice(errors.items(), 10))
-        raise CorpusError(
-            f"{source}: {len(errors)} of {file_count} files are unusable, over the limit of {MAX_BAD_FILE_SHARE:.0%}; "
-            f"repair or remove them. They include:{examples}"
-        )

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dse_sb.corpora.headers import check_bad_files, read_headers
+from dse_sb.corpora.bad_files import check_bad_files
+from dse_sb.corpora.headers import read_headers
 from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_paths
 from dse_sb.corpora.record import get_role
 from dse_sb.corpora.table import Table, read_table

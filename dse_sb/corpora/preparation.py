@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from dse_sb.corpora import layouts
-from dse_sb.corpora.headers import check_bad_files, read_headers
+from dse_sb.corpora.bad_files import check_bad_files
+from dse_sb.corpora.headers import read_headers
 from dse_sb.corpora.labels import create_ids, sanitize_labels
 from dse_sb.corpora.listing import compute_fingerprint, list_corpus
 from dse_sb.corpora.manifest import write_legacy_manifest, write_manifest
