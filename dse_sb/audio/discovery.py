@@ -7,10 +7,11 @@ from pathlib import Path
 from dse_sb.audio.formats import AUDIO_SUFFIXES
 
 
-def find_audio_names(directory: str | Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> list[str]:
+def find_audio_names(directory: str | Path, suffixes: Collection[str] | None = AUDIO_SUFFIXES) -> list[str]:
     """Return the sorted relative POSIX paths of the files that have one of the lower-case `suffixes`, in any case.
 
-    Hidden entries and `__MACOSX` are skipped. Symbolic links are followed, except to one of their own ancestors.
+    With `suffixes` None, all files are returned. Hidden entries and `__MACOSX` are skipped. Symbolic links are
+    followed, except to one of their own ancestors.
     """
     names = []
 
@@ -22,7 +23,7 @@ def find_audio_names(directory: str | Path, suffixes: Collection[str] = AUDIO_SU
                 continue
             if entry.is_dir():
                 scan_directory(entry.path, f"{prefix}{name}/", (*ancestors, resolved))
-            elif name[name.rfind(".") :].lower() in suffixes:
+            elif suffixes is None or name[name.rfind(".") :].lower() in suffixes:
                 names.append(prefix + name)
 
     if Path(directory).is_dir():
