@@ -11,7 +11,7 @@ import soundfile
 import dse_sb
 from dse_sb.audio import read_audio
 
-SPEECH_PATH = Path(dse_sb.__file__).parent / "corpora/demo/speech/test/norman/norman_00.flac"
+SPEECH_PATH = Path(__file__).parents[1] / "dse_sb/corpora/demo/speech/test/norman/norman_00.flac"
 SUFFIXES = (".wav", ".flac", ".mp3", ".m4a", ".ogg", ".opus")
 MIN_SNR_DB = 5
 

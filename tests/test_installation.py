@@ -15,7 +15,7 @@ def test_runtime_metadata_agrees_with_the_full_package():
     )
     for key in ("version", "license", "requires-python", "scripts"):
         assert runtime[key] == full[key]
-    assert set(runtime["dependencies"]) < set(full["dependencies"])
+    assert {*runtime["dependencies"], *runtime["optional-dependencies"].pop("hub")} < set(full["dependencies"])
     assert runtime["optional-dependencies"].items() <= full["optional-dependencies"].items()
 
 
