@@ -10,30 +10,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-NEIGHBOR_COUNT = 3
 POWER_FLOOR = 1e-12
 MAX_GAIN = 1.1
 
 
-def stack_neighbors(spectrum: Tensor, previous: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the neighbors of each low bin, and the last frame's low bins, which are the next call's `previous`.
+def stack_neighbors(spectrum: Tensor, *adjacent_frames: Tensor) -> Tensor:
+    """Return the neighbors of each low bin, `[frames * batch, neighbors, 2, low bins]`.
 
-    The neighbors are the bin in the previous frame and the bins below and above it: `[rows, 3, 2, low bins]`, with
-    one row per frame and batch item. `previous` is `[1, batch, 2, low bins]`.
+    They are the bin in each of `adjacent_frames`, `[frames, batch, 2, low bins]`, and the bins below and above it.
     """
-    count = previous.shape[-1]
-    history = torch.cat([previous, spectrum[..., :count]])
+    count = adjacent_frames[0].shape[-1]
     below, above = F.pad(spectrum[..., : count - 1], (1, 0)), spectrum[..., 1 : count + 1]
-    return torch.cat([history[:-1], below, above], 2).reshape(-1, NEIGHBOR_COUNT, 2, count), history[-1:]
+    return torch.cat([*adjacent_frames, below, above], 2).reshape(-1, len(adjacent_frames) + 2, 2, count)
 
 
 class BandEncoder(nn.Module):
     """Encodes each band's magnitudes and, in the first group, each bin's phase relative to its neighbors."""
 
-    def __init__(self, width: int, band_counts: Sequence[int], band_widths: Sequence[int]) -> None:
+    def __init__(self, width: int, band_counts: Sequence[int], band_widths: Sequence[int], neighbor_count: int) -> None:
         super().__init__()
         self.group_shapes = list(zip(band_counts, band_widths, strict=True))
-        depths = [2 + 2 * NEIGHBOR_COUNT] + [2] * (len(band_widths) - 1)
+        depths = [2 + 2 * neighbor_count] + [2] * (len(band_widths) - 1)
         self.groups = nn.ModuleList(
             nn.Linear(size * depth, width, bias=False) for size, depth in zip(band_widths, depths, strict=True)
         )
@@ -65,16 +62,16 @@ class BandEncoder(nn.Module):
 class BandDecoder(nn.Module):
     """Adds to each low bin a complex combination of itself and its neighbors, then applies a gain to every bin."""
 
-    def __init__(self, width: int, band_counts: Sequence[int], band_widths: Sequence[int]) -> None:
+    def __init__(self, width: int, band_counts: Sequence[int], band_widths: Sequence[int], neighbor_count: int) -> None:
         super().__init__()
-        self.band_counts = list(band_counts)
+        self.band_counts, self.neighbor_count = list(band_counts), neighbor_count
         self.norm, self.hidden = nn.LayerNorm(width), nn.Linear(width, width)
         self.gain_heads = nn.ModuleList(nn.Linear(width, size) for size in band_widths)
-        self.filter_head = nn.Linear(width, (2 * NEIGHBOR_COUNT + 1) * band_widths[0], bias=False)
+        self.filter_head = nn.Linear(width, (2 * neighbor_count + 1) * band_widths[0], bias=False)
         nn.init.zeros_(self.filter_head.weight)
 
-    def forward(self, bands: Tensor, spectrum: Tensor, neighbors: Tensor) -> Tensor:
-        """Return the enhanced spectrum."""
+    def forward(self, bands: Tensor, spectrum: Tensor, neighbors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the enhanced spectrum, and the last hidden layer in the shape of `bands`."""
         hidden = F.relu(self.hidden(self.norm(bands)))
         groups = hidden.reshape(-1, sum(self.band_counts), hidden.shape[1]).split(self.band_counts, 1)
         logits = torch.cat([head(group).flatten(1) for head, group in zip(self.gain_heads, groups, strict=True)], 1)
@@ -82,11 +79,11 @@ class BandDecoder(nn.Module):
 
         # The bin's own tap is imaginary only, since the gain already scales it.
         count, rows = neighbors.shape[-1], spectrum.reshape(-1, 2, spectrum.shape[-1])
-        taps = self.filter_head(groups[0]).float().unflatten(2, (2 * NEIGHBOR_COUNT + 1, -1)).transpose(1, 2)
-        real_taps, imaginary_taps = taps.reshape(-1, 2 * NEIGHBOR_COUNT + 1, 1, count).split(
-            [NEIGHBOR_COUNT, NEIGHBOR_COUNT + 1], 1
+        taps = self.filter_head(groups[0]).float().unflatten(2, (2 * self.neighbor_count + 1, -1)).transpose(1, 2)
+        real_taps, imaginary_taps = taps.reshape(-1, 2 * self.neighbor_count + 1, 1, count).split(
+            [self.neighbor_count, self.neighbor_count + 1], 1
         )
         low, high = rows.split([count, rows.shape[2] - count], 2)
         real, imaginary = (imaginary_taps * torch.cat([neighbors, low[:, None]], 1)).sum(1).split(1, 1)
         low = low + (real_taps * neighbors).sum(1) + torch.cat([-imaginary, real], 1)
-        return (torch.cat([low, high], 2) * gains[:, None]).reshape(-1, *spectrum.shape[1:])
+        return (torch.cat([low, high], 2) * gains[:, None]).reshape(spectrum.shape), hidden

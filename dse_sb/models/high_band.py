@@ -1,0 +1,37 @@
+"""The small network that cleans 8 to 24 kHz, guided by what the main network did below 8 kHz."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+LOW_BIN_COUNT, FULL_BIN_COUNT = 256, 768
+BINS_PER_BAND = 16
+# A little under the power per bin of 16-bit quantization noise.
+POWER_FLOOR = 1e-9
+
+
+class HighBandNetwork(nn.Module):
+    """Computes one gain per 500 Hz from the band levels of the whole noisy spectrum and of the enhanced low band.
+
+    Its parameters start frozen, because a 16 kHz recipe gives them no gradient.
+    """
+
+    def __init__(self, width: int, is_bidirectional: bool) -> None:
+        super().__init__()
+        level_count = (FULL_BIN_COUNT + LOW_BIN_COUNT) // BINS_PER_BAND
+        self.input = nn.Linear(level_count, width)
+        self.lstm = nn.LSTM(width, width, bidirectional=is_bidirectional)
+        self.hidden = nn.Linear(level_count + width * (1 + is_bidirectional), 2 * width)
+        self.gain_head = nn.Linear(2 * width, (FULL_BIN_COUNT - LOW_BIN_COUNT) // BINS_PER_BAND)
+        self.requires_grad_(False)
+
+    def forward(
+        self, noisy: Tensor, enhanced: Tensor, state: tuple[Tensor, ...] | None = None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """Return `enhanced`, `[frames, batch, 2, 256]`, extended to the 768 bins of `noisy`, and the LSTM's state."""
+        bands = torch.cat([noisy, enhanced], 3).unflatten(3, (-1, BINS_PER_BAND))
+        levels = 0.2 * ((bands * bands).sum(4).sum(2) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
+        memory, new_state = self.lstm(F.relu(self.input(levels)), state)
+        gains = (3 * self.gain_head(F.relu(self.hidden(torch.cat([levels, memory], 2)))).float()).sigmoid()
+        high = noisy[..., LOW_BIN_COUNT:].unflatten(3, (-1, BINS_PER_BAND)) * gains[:, :, None, :, None]
+        return torch.cat([enhanced, high.flatten(3)], 3), new_state
