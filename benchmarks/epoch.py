@@ -17,35 +17,42 @@ from benchmarks.harness import Case, Context
 from benchmarks.librosa_baseline import LibrosaDataset
 from dse_sb.corpora import Corpus, resolve_corpus
 from dse_sb.data.features import LogMelPowerSpectrumExtractor, RawWaveformExtractor, TrainableExtractor
-from dse_sb.training.components import build_components
+from dse_sb.training.brain import DenoisingBrain
+from dse_sb.training.construction import build_hparams, create_brain
+from dse_sb.training.data_path import create_loader
+from dse_sb.training.devices import retain_freed_memory
 from dse_sb.training.recipe import load_recipe
-from dse_sb.training.step import TrainingStep
 
 CORPUS_SECONDS, BASELINE_BATCH_SIZE, BASELINE_HIDDEN_SIZES = 300, 256, (500, 500, 500)
 WIDE_NETWORK = ["--hidden_sizes", "[500, 500, 500]", "--context_blocks", "0"]
 
 
+def create_cpu_brain(corpus: Corpus, recipe: str, overrides: list[str]) -> DenoisingBrain:
+    """Return the Brain of `recipe` with a loader of `corpus`, as a run prepares it."""
+    brain = create_brain(
+        load_recipe(recipe, [*overrides, "--device=cpu", "--noprogressbar", "--number_of_epochs=9999"])
+    )
+    brain.train_set = create_loader(vars(brain.hparams), corpus, brain.segment_samples)
+    retain_freed_memory()
+    brain.on_fit_start()
+    return brain
+
+
 def prepare_recipe_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> Callable[[], None]:
     """Return a function that trains `recipe` for the next epoch. Only the first call decodes a corpus this small."""
-    components = build_components(load_recipe(recipe, overrides))
-    hparams, objective = components.hparams, components.objective.train()
-    loader = components.create_loader(corpus)
-    optimizer = hparams["opt_class"](objective.named_parameters(), lr=hparams["lr"])
-    step = TrainingStep(objective, optimizer, hparams["max_grad_norm"])
+    brain = create_cpu_brain(corpus, recipe, overrides)
 
     def train_epoch() -> None:
-        loader.set_position(loader.sampler.epoch + 1)
-        for batch in loader:
-            step(batch.noisy, batch.clean, hparams["lr"] / 10)
+        brain.progress.start_next_epoch()
+        brain.fit_epoch()
 
     return train_epoch
 
 
 def prepare_network_epoch(corpus: Corpus, recipe: str, overrides: list[str]) -> Callable[[], None]:
     """Return a function that runs only the model of `recipe`, forward and backward, on as much data as an epoch has."""
-    components = build_components(load_recipe(recipe, overrides))
-    denoiser, loader = components.objective.denoiser, components.create_loader(corpus)
-    inputs = denoiser.extractor.extract_features(next(iter(loader)).noisy)
+    brain = create_cpu_brain(corpus, recipe, overrides)
+    denoiser, loader, inputs = brain.denoiser, brain.train_set, next(brain.load_batches(1, 0)).noisy_features
 
     def run_network() -> None:
         for _ in range(len(loader)):
@@ -103,7 +110,7 @@ def create_cases(context: Context) -> Iterator[Case]:
         "waveunet": ("waveunet", []),
     }
     for name, (recipe, overrides) in cases.items():
-        hparams = build_components(load_recipe(recipe)).hparams
+        hparams = build_hparams(load_recipe(recipe))
         extractor: TrainableExtractor = mel if recipe == "dae_logmel" else hparams["extractor"]
         if isinstance(extractor, RawWaveformExtractor):
             network, batch_size = hparams["model"], hparams["batch_size"]

@@ -14,7 +14,7 @@ from dse_sb.inference.model_directory import load_denoiser, save_model_directory
 from dse_sb.inference.network import Network
 from dse_sb.inference.onnx_network import OnnxNetwork
 from dse_sb.inference.torch_network import TorchNetwork
-from dse_sb.training.components import build_components
+from dse_sb.training.construction import create_brain
 from dse_sb.training.recipe import load_recipe
 
 RECIPES = ("dae_logmel", "dae_power", "dae_logmag", "waveunet", "dae_recurrent")
@@ -23,8 +23,8 @@ RECIPES = ("dae_logmel", "dae_power", "dae_logmag", "waveunet", "dae_recurrent")
 def save_recipe_models(directory: Path) -> Iterator[Path]:
     """Yield a model directory with initial weights for each recipe."""
     for name in RECIPES:
-        components = build_components(load_recipe(name))
-        save_model_directory(directory / name, components.objective.denoiser, components.model_config)
+        brain = create_brain(load_recipe(name, ["--device=cpu"]))
+        save_model_directory(directory / name, brain.denoiser, brain.hparams.model_config)
         yield directory / name
 
 

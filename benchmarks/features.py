@@ -14,9 +14,9 @@ from benchmarks.harness import Case, Context
 from benchmarks.librosa_baseline import LibrosaDataset, compute_windows, generate_pairs
 from dse_sb.audio import find_audio_files, read_audio, read_first_channel, write_audio
 from dse_sb.data import features
+from dse_sb.data.features.spectral import SLICE_SAMPLES, SpectralExtractor
 from dse_sb.data.librispeech import LibriSpeechDataset
 from dse_sb.data.noise import DEMANDNoiseDataset, DEMANDNoiseType
-from dse_sb.data.spectral_extractor import SLICE_SAMPLES, SpectralExtractor
 
 SAMPLE_RATE, UTTERANCE_SECONDS, UTTERANCE_COUNT = 16_000, 12, 10
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from dse_sb.data import features
-from dse_sb.data.extractor import SNRS_DB
-from dse_sb.data.spectral_extractor import SpectralExtractor
+from dse_sb.data.features.base import SNRS_DB
+from dse_sb.data.features.spectral import SpectralExtractor
 
 
 def compute_windows(extractor: features.TrainableExtractor, waveform: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
-# The causal recurrent autoencoder that the package ships. The defaults suit a CPU; docs/model-card.md has its training.
-# Every top-level key is also a command-line option, as in `--lr 0.001`.
+# A causal recurrent autoencoder, with defaults that suit a CPU. With --init_from, it fine-tunes a shipped model.
+# Every key is also a command-line option, as in `--lr 0.001`. `--help` lists those that are left at their defaults.
 
 # Corpus and output
 data_directory: null  # LibriSpeech or any directory of speech; null selects the demo corpus
 noise_directory: null  # DEMAND or any directory of noise
-manifest_directory: null  # output of `dse-sb prepare`; null prepares manifests inside output_directory
 output_directory: null  # null selects results/<recipe>/<hash of the settings>
 download: false  # download Mini LibriSpeech and DEMAND where no directory is given
 sample_rate: 16000  # Hz; files at other rates are resampled
@@ -39,29 +38,16 @@ number_of_epochs: 30  # training ends after this many epochs
 time_limit_minutes: null  # or after this time, if it comes first
 batch_size: 8  # segments per step and process
 lr: 0.005  # peak learning rate, which decays linearly to 0 at the first limit
-warmup_steps: 50  # steps of linear warm-up, at most a tenth of the run
 max_grad_norm: 0.3  # the gradient is clipped to this norm
-state_carry_probability: 0.5  # share of batches that a recurrent model starts from the previous batch's state
-precision: fp32  # fp32 or bf16, for the model alone
-init_from: null  # a model directory to fine-tune, or `pretrained`
-fine_tuning_lr: 0.0005  # replaces lr when init_from is set and --lr is not given
+state_carry_probability: 0.5  # fraction of batches that a recurrent model starts from the previous batch's state
 opt_class: !name:dse_sb.training.optimizer.MuonAdamW  # called with the named parameters and lr
     weight_decay: 0.03
     betas: [0.9, 0.98]
     adamw_names: [embedding, head]
-
-# Validation: the loss and SI-SDR after each epoch
-valid_metric: pesq  # selects the best checkpoint: pesq, stoi or si_sdr (also used where pesq is not installed)
+valid_metric: pesq  # selects the best checkpoint: loss, or any metric of `dse-sb evaluate`
 valid_utterance_limit: 48  # validate on at most this many utterances
-valid_interval_steps: 1000  # minimum number of steps between two computations of pesq or stoi
-
-# Execution: these keys and the two limits may change when a run continues
-device: auto  # auto, cpu, cuda or cuda:N
-worker_count: null  # data loader processes; null selects a count for the machine
+valid_interval_steps: 1000  # minimum number of steps between two computations of that metric
 cuda_graph: true  # on a GPU, replay the training step as a CUDA graph
-torch_compile: false  # compile the training step with torch.compile, which needs a C++ compiler
-ckpt_interval_minutes: 10.0  # time between checkpoints within an epoch
-tensorboard: false  # also write the learning curves to <output_directory>/tensorboard
 
 # Method
 extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor  # 32 ms frames; the model receives 0 to 8 kHz
@@ -69,7 +55,7 @@ extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor  # 32 ms f
     hop_seconds: 0.016
     bin_count: 256
 
-model: !new:dse_sb.models.recurrent.RecurrentAutoencoder  # the largest that meets the live speed target
+model: !new:dse_sb.models.recurrent.RecurrentAutoencoder
     width: 48
     block_count: 3
     summary_width: 8

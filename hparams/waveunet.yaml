@@ -1,10 +1,9 @@
 # A Wave-U-Net over half-overlapping windows of the waveform.
-# Every top-level key is also a command-line option, as in `--lr 0.001`.
+# Every key is also a command-line option, as in `--lr 0.001`. `--help` lists those that are left at their defaults.
 
 # Corpus and output
 data_directory: null  # LibriSpeech or any directory of speech; null selects the demo corpus
 noise_directory: null  # DEMAND or any directory of noise
-manifest_directory: null  # output of `dse-sb prepare`; null prepares manifests inside output_directory
 output_directory: null  # null selects results/<recipe>/<hash of the settings>
 download: false  # download Mini LibriSpeech and DEMAND where no directory is given
 sample_rate: 16000  # Hz; files at other rates are resampled
@@ -13,7 +12,6 @@ sample_rate: 16000  # Hz; files at other rates are resampled
 snrs_db: [0, 5, 10]  # each mixture has one of these signal-to-noise ratios
 segment_seconds: 1.0  # duration of a training example, rounded to whole blocks
 augmentations: []  # see docs/augmentation.md
-remixer: null  # transforms each training batch on the device
 
 # Optimization
 seed: 1234  # determines the initial weights, the order of the data and the noise
@@ -21,27 +19,7 @@ number_of_epochs: 40  # training ends after this many epochs
 time_limit_minutes: null  # or after this time, if it comes first
 batch_size: 16  # segments per step and process
 lr: 0.002  # peak learning rate, which decays linearly to 0 at the first limit
-warmup_steps: 50  # steps of linear warm-up, at most a tenth of the run
-max_grad_norm: 5.0  # the gradient is clipped to this norm
-state_carry_probability: 0.0  # share of batches that a recurrent model starts from the previous batch's state
-precision: fp32  # fp32 or bf16, for the model alone
-init_from: null  # a model directory to fine-tune, or `pretrained`
-fine_tuning_lr: 0.0005  # replaces lr when init_from is set and --lr is not given
-opt_class: !name:torch.optim.AdamW  # called with the named parameters and lr
-    fused: true
-
-# Validation: the loss and SI-SDR after each epoch
-valid_metric: pesq  # selects the best checkpoint: pesq, stoi or si_sdr (also used where pesq is not installed)
-valid_utterance_limit: 24  # validate on at most this many utterances
-valid_interval_steps: 4000  # minimum number of steps between two computations of pesq or stoi
-
-# Execution: these keys and the two limits may change when a run continues
-device: auto  # auto, cpu, cuda or cuda:N
-worker_count: null  # data loader processes; null selects a count for the machine
-cuda_graph: false  # on a GPU, replay the training step as a CUDA graph
-torch_compile: false  # compile the training step with torch.compile, which needs a C++ compiler
-ckpt_interval_minutes: 10.0  # time between checkpoints within an epoch
-tensorboard: false  # also write the learning curves to <output_directory>/tensorboard
+valid_metric: pesq  # selects the best checkpoint: loss, or any metric of `dse-sb evaluate`
 
 # Method
 window_length: !ref <sample_rate> * 4 // 1000 * 256  # samples per window, about 1 s

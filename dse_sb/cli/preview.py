@@ -32,7 +32,7 @@ def run_command(arguments: argparse.Namespace) -> int:
     if arguments.output is None:
         raise SettingError("preview needs an output directory: add -o DIRECTORY")
     recipe = load_recipe(arguments.recipe, overrides)
-    from dse_sb.training.preview import write_preview
+    from dse_sb.training.run import write_preview
 
     pair_count = write_preview(recipe, arguments.output)
     print(f"Wrote {pair_count} noisy/clean pairs to {arguments.output}")

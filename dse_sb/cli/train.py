@@ -3,13 +3,13 @@
 import argparse
 import sys
 
-from dse_sb.training.recipe_files import find_recipe, format_recipe_help, list_shipped_recipes
-from dse_sb.training.signals import TrainingInterruptedError
+from dse_sb.training.schema import format_recipe_help, list_shipped_recipes, read_recipe
 
 EXAMPLES = """examples:
   dse-sb train dae_logmel
   dse-sb train dae_logmel --data_directory LibriSpeech --noise_directory DEMAND --time_limit_minutes 10
   dse-sb train dae_recurrent --init_from pretrained --data_directory speech/ --noise_directory noise/
+  dse-sb train dae_recurrent --model.width 64 --debug
   dse-sb train dae_logmel --help"""
 
 
@@ -27,13 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run_command(arguments: argparse.Namespace) -> int:
     """Run the command and return its exit status."""
     if {"--help", "-h"} & set(arguments.overrides):
-        keys = format_recipe_help(find_recipe(arguments.recipe))
+        keys = format_recipe_help(read_recipe(arguments.recipe)[1])
         print(f"usage: dse-sb train {arguments.recipe} [--key value ...]\n\n{keys}\n{EXAMPLES}")
         return 0
     from dse_sb.training.recipe import load_recipe
 
     recipe = load_recipe(arguments.recipe, arguments.overrides)
     # An invalid override is refused before torch is imported.
+    from dse_sb.training.loop import TrainingInterruptedError
     from dse_sb.training.run import run_training
 
     try:

@@ -6,10 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dse_sb.data.allocator import retain_freed_memory
 from dse_sb.data.matrix_fourier import compute_irfft, compute_rfft
-
-retain_freed_memory()
 
 
 def split_frames(waveform: Tensor, frame_samples: int, hop_samples: int) -> Tensor:

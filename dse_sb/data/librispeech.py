@@ -12,7 +12,7 @@ from dse_sb.audio import read_audio, resample_audio
 from dse_sb.corpora.librispeech import find_librispeech_files
 from dse_sb.data.bad_files import BadFileCounter
 from dse_sb.data.checks import check_positive_integers
-from dse_sb.data.extractor import BaseExtractor, Label, Sample
+from dse_sb.data.features.base import BaseExtractor, Label, Sample
 from dse_sb.data.reading import UnreadableFileError, downmix_channels
 from dse_sb.errors import AudioError, EntryPointError, SettingError
 from dse_sb.processes import read_rank

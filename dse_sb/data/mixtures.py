@@ -1,7 +1,7 @@
 """The fixed noisy/clean pairs of validation and testing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,14 @@ import pandas as pd
 
 from dse_sb.corpora import Corpus
 from dse_sb.data.bad_files import BadFileCounter
-from dse_sb.data.noise import compute_power, mix_pair
+from dse_sb.data.noise import compute_noise_gain, compute_power, sum_sources
 from dse_sb.data.noise_source import NoiseSource
 from dse_sb.data.reading import (
     SILENCE_POWER,
     AudioReader,
-    Recording,
+    RecordingSlice,
     UnreadableFileError,
-    list_recordings,
+    list_recording_slices,
 )
 from dse_sb.errors import CorpusError
 
@@ -26,21 +26,33 @@ CACHE_BYTES = 64 * 2**20
 
 
 class Mixture(NamedTuple):
-    """`noisy` and `clean` are float32 `[time]`. `snr_db` and `noise_type` are None if a paired corpus lacks them."""
+    """One pair of validation or testing.
+
+    Attributes:
+        name: Unique within its split.
+        noisy: Float32 `[time]`.
+        clean: The target, in that shape.
+        snr_db: None if a paired corpus lacks it.
+        noise_type: The same.
+        conditions: Further labels by which scores are reported.
+        signals: Further keys of a validation batch: `speech`, `noise`, and those of a room.
+    """
 
     name: str
     noisy: np.ndarray
     clean: np.ndarray
     snr_db: float | None
     noise_type: str | None
+    conditions: Mapping[str, str] = {}
+    signals: Mapping[str, np.ndarray] = {}
 
 
 class Utterance(NamedTuple):
     """What one mixture is made from. The last three fields describe a recorded pair."""
 
     name: str
-    clean: Recording
-    noisy: Recording | None
+    clean: RecordingSlice
+    noisy: RecordingSlice | None
     snr_db: float | None
     noise_type: str | None
 
@@ -64,13 +76,15 @@ class EvaluationMixtures(Sequence[Mixture]):
         clean = self.reader.read_span(clean_recording)
         if self.noise_source is None:
             assert noisy_recording is not None
-            return Mixture(name, self.reader.read_span(noisy_recording), clean, snr_db, noise_type)
+            noisy = self.reader.read_span(noisy_recording)
+            return Mixture(name, noisy, clean, snr_db, noise_type, signals={"speech": clean, "noise": noisy - clean})
         snr_db, type_count = self.snrs_db[index % len(self.snrs_db)], len(self.noise_source.noise_types)
         # The shift after each common period makes every noise type meet every SNR.
         type_index = (index + index // math.lcm(len(self.snrs_db), type_count)) % type_count
         noise, noise_type = self.noise_source.draw_noise(len(clean), np.random.default_rng(index), type_index)
         self.bad_noise.record_errors(self.noise_source.errors.pop_all())
-        return Mixture(name, *mix_pair(clean, noise, snr_db), snr_db, noise_type)
+        noise *= compute_noise_gain(clean, noise, snr_db)
+        return Mixture(name, *sum_sources(clean, noise), snr_db, noise_type, signals={"speech": clean, "noise": noise})
 
 
 def list_utterances(manifest: pd.DataFrame) -> list[Utterance]:
@@ -78,7 +92,7 @@ def list_utterances(manifest: pd.DataFrame) -> list[Utterance]:
     columns = manifest.reindex(columns=["ID", "noisy_wav", "snr_db", "noise_type"]).astype(object)
     rows = columns.where(columns.notna(), None).itertuples(index=False)
     utterances = []
-    for recording, (name, noisy_path, snr_db, noise_type) in zip(list_recordings(manifest), rows, strict=True):
+    for recording, (name, noisy_path, snr_db, noise_type) in zip(list_recording_slices(manifest), rows, strict=True):
         frame_count = recording.stop - recording.start
         seconds = frame_count / recording.sample_rate
         piece_count = 1 if seconds <= MAX_UTTERANCE_SECONDS else math.ceil(seconds / PIECE_SECONDS)
@@ -118,7 +132,7 @@ def create_evaluation_mixtures(
     return EvaluationMixtures(usable, reader, None if corpus.noise is None else corpus.noise[split], snrs_db)
 
 
-def is_audible(recording: Recording, reader: AudioReader) -> bool:
+def is_audible(recording: RecordingSlice, reader: AudioReader) -> bool:
     """Return whether `recording` is above silence. A file that is silent throughout is an error."""
     if compute_power(reader.read_span(recording)) > SILENCE_POWER:
         return True

@@ -117,16 +117,20 @@ def compute_noise_gain(signal: np.ndarray, noise: np.ndarray, snr_db: float) -> 
     return math.sqrt(signal_power / noise_power) * 10 ** (-snr_db / 20)
 
 
+def sum_sources(speech: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sum and `speech`, both divided by the peak of the sum if that exceeds 1."""
+    mixture = speech + noise
+    peak = max(mixture.max(), -mixture.min())
+    return (mixture / peak, speech / peak) if peak > 1 else (mixture, speech)
+
+
 def mix_pair(signal: np.ndarray, noise: np.ndarray, snr_db: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the mixture of `add_noise_snr`, and `signal` with the gain that it has in that mixture."""
     signal, noise = convert_waveform(signal, "signal"), convert_waveform(noise, "noise")
     if len(signal) == 0:
         return signal, signal
     noise = noise[: len(signal)] if len(noise) >= len(signal) else np.resize(noise, len(signal))
-    mixture = noise * np.float32(compute_noise_gain(signal, noise, snr_db))
-    mixture += signal
-    peak = max(mixture.max(), -mixture.min())
-    return (mixture / peak, signal / peak) if peak > 1 else (mixture, signal)
+    return sum_sources(signal, noise * np.float32(compute_noise_gain(signal, noise, snr_db)))
 
 
 def add_noise_snr(signal: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:

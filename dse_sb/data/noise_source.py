@@ -8,7 +8,7 @@ import pandas as pd
 
 from dse_sb.data.bad_files import PendingErrors
 from dse_sb.data.noise import compute_power
-from dse_sb.data.reading import SILENCE_POWER, AudioReader, UnreadableFileError, list_recordings
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, UnreadableFileError, list_recording_slices
 from dse_sb.errors import CorpusError
 
 MAX_DRAW_COUNT = 200
@@ -23,22 +23,28 @@ def draw_index(cumulative_weights: list[float], generator: np.random.Generator) 
 class NoiseSource:
     """Draws a noise type by the square root of its total duration, then its recordings by duration.
 
-    The square root keeps a type with hours of audio from displacing the others. Errors of unusable files
-    accumulate in `errors`.
+    The square root keeps a type with hours of audio from displacing the others. Where `manifest` has the columns
+    `corpus` and `weight`, each corpus is drawn in proportion to its weight. Errors of unusable files accumulate in
+    `errors`.
     """
 
     def __init__(self, manifest: pd.DataFrame, reader: AudioReader) -> None:
         if manifest.empty:
             raise CorpusError("the noise manifest has no rows")
         self.reader = reader
-        types = manifest.get("noise_type", pd.Series("noise", manifest.index)).fillna("noise").astype(str)
-        groups = {str(name): list_recordings(rows) for name, rows in manifest.groupby(types.to_numpy())}
-        self.noise_types, self.recordings = list(groups), list(groups.values())
+        labels = manifest.reindex(columns=["corpus", "weight", "noise_type"]).astype(object)
+        labels = labels.fillna({"corpus": 0, "weight": 1.0, "noise_type": "noise"}).astype({"noise_type": str})
+        groups = dict(iter(manifest.groupby([labels[name].to_numpy() for name in labels])))
+        corpus_indices, corpus_weights, self.noise_types = map(list, zip(*groups, strict=True))
+        self.recordings = [list_recording_slices(rows) for rows in groups.values()]
         self.all_recordings = list(chain(*self.recordings))
         self.recording_weights = [
             list(accumulate((row.stop - row.start) / row.sample_rate for row in rows)) for rows in self.recordings
         ]
-        self.type_weights = list(accumulate(weights[-1] ** 0.5 for weights in self.recording_weights))
+        roots = np.sqrt([weights[-1] for weights in self.recording_weights])
+        self.type_weights = list(
+            accumulate(roots / np.bincount(corpus_indices, roots)[corpus_indices] * corpus_weights)
+        )
         self.errors = PendingErrors()
 
     def draw_noise(
@@ -63,14 +69,14 @@ class NoiseSource:
         cause = next(iter(self.errors.values()), f"{self.recordings[index][0].path} is mostly silent")
         raise CorpusError(f"{MAX_DRAW_COUNT} consecutive noise excerpts were silent or unreadable. For one, {cause}")
 
-    def draw_recording(self, generator: np.random.Generator) -> np.ndarray:
-        """Return one whole recording that is not silent, `[time]`. All rows are equally likely."""
+    def draw_response(self, generator: np.random.Generator) -> np.ndarray:
+        """Return the first channel of one whole recording that is not silent. All rows are equally likely."""
         for _ in range(MAX_DRAW_COUNT):
             recording = self.all_recordings[int(generator.random() * len(self.all_recordings))]
             try:
                 if self.reader.locate_loud_block(recording) is None:
                     raise UnreadableFileError(recording.path, f"{recording.path}: the recording is silent")
-                return self.reader.read_span(recording)
+                return self.reader.read_span(recording, keep_channels=True)[:, 0]
             except UnreadableFileError as error:
                 self.errors.add_error(last_error := error)
         raise CorpusError(f"{MAX_DRAW_COUNT} consecutive recordings were silent or unreadable. The last: {last_error}")

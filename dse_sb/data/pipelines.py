@@ -10,16 +10,16 @@ import torch
 from speechbrain.utils.data_pipeline import DynamicItem
 from torch import Tensor
 
-from dse_sb.data.augmentation import Augmenter, Selection
-from dse_sb.data.augmentation_adapters import STAGES
+from dse_sb.data.augmentation import AugmentationChain, Augmenter
 from dse_sb.data.bad_files import BadFileCounter
-from dse_sb.data.extractor import SNRS_DB, TrainableExtractor
-from dse_sb.data.noise import compute_noise_gain, compute_power
+from dse_sb.data.features.base import SNRS_DB, TrainableExtractor
+from dse_sb.data.noise import compute_noise_gain, compute_power, sum_sources
 from dse_sb.data.noise_source import NoiseSource
-from dse_sb.data.reading import SILENCE_POWER, AudioReader, Recording, downmix_channels
+from dse_sb.data.reading import SILENCE_POWER, AudioReader, RecordingSlice, downmix_channels
 
 # A segment is a pause if it is under -40 dBFS and also 25 dB under the speech of its recording.
 PAUSE_POWER, PAUSE_POWER_RATIO = 1e-4, 10**-2.5
+RESPONSE_SECONDS, RESPONSE_ONSET_SECONDS = 1.5, 0.01
 
 
 def create_generator(*keys: int | str) -> np.random.Generator:
@@ -29,7 +29,7 @@ def create_generator(*keys: int | str) -> np.random.Generator:
 
 
 def fit_length(waveform: np.ndarray, sample_count: int, position: float) -> np.ndarray:
-    """Crop or zero-pad the last axis to `sample_count`, with the share `position` of the difference at the start."""
+    """Crop or zero-pad the last axis to `sample_count`, with the fraction `position` of the difference at the start."""
     length = waveform.shape[-1]
     offset = int(position * abs(length - sample_count))
     if length >= sample_count:
@@ -37,29 +37,6 @@ def fit_length(waveform: np.ndarray, sample_count: int, position: float) -> np.n
     padded = np.zeros((*waveform.shape[:-1], sample_count), np.float32)
     padded[..., offset : offset + length] = waveform
     return padded
-
-
-def finish_pair(
-    noisy: np.ndarray,
-    clean: np.ndarray,
-    pair_stage: Selection,
-    mixture_stage: Selection,
-    sample_count: int,
-    generator: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Apply the last two stages, and divide both sides by the peak of `noisy` if that exceeds 1.
-
-    Returns:
-        `noisy` and `clean` with `sample_count` samples, and the factor by which `pair_stage` stretched time.
-    """
-    stretch = 1.0
-    if pair_stage:
-        pair = pair_stage.augment_rows(np.stack([noisy, clean]), generator)
-        stretch = pair.shape[1] / len(noisy)
-        noisy, clean = fit_length(pair, sample_count, 0)
-    noisy = mixture_stage.augment_rows(noisy[None], generator)[0]
-    peak = max(noisy.max(), -noisy.min())
-    return (noisy / peak, clean / peak, stretch) if peak > 1 else (noisy, clean, stretch)
 
 
 class SeedingItem(DynamicItem):
@@ -104,7 +81,7 @@ class ReadingItem(DynamicItem):
         self, path: str, start: int | str, stop: int | str, sample_rate: int | str, span: tuple[int, int] | None = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Read `span` of the recording, or raise `AudioError` if its file is unreadable or silent."""
-        recording = Recording(path, int(start), int(stop), int(sample_rate))
+        recording = RecordingSlice(path, int(start), int(stop), int(sample_rate))
         first, last = span or (0, None)
         speech = self.reader.read_span(recording, first, last, self.keep_channels)
         if (power := compute_power(speech)) >= PAUSE_POWER:
@@ -113,19 +90,18 @@ class ReadingItem(DynamicItem):
         return speech, reference if span and power < PAUSE_POWER_RATIO * compute_power(reference) else None
 
 
-class MixingItem(DynamicItem):
-    """Takes `speech`, `pause_reference` and `generator`, and provides `noisy` and `clean`, float32 `[time]`.
+class SourceItem(DynamicItem):
+    """Takes `speech`, `pause_reference` and `generator`, and provides `fitted_speech` and `noise`, float32 `[time]`.
 
-    The mean power of the speech over that of the noise is one of `snrs_db`. A pair that would clip is scaled down.
+    The mean power of the speech over that of the noise is one of `snrs_db`.
 
     Args:
         noise_manifest: The rows that noise is drawn from, as `read_manifest` returns them.
         reader: Its sample rate is that of `speech`.
         snrs_db: Signal-to-noise ratios in dB, which are equally likely.
-        segment_samples: The length of the pair, or None for that of `speech`. Shorter speech starts at a random
+        segment_samples: The length of both signals, or None for that of `speech`. Shorter speech starts at a random
             offset, with noise over the whole segment.
-        augmenter: The augmentations of all stages, or None.
-        report_errors: Log and count unusable noise files here, or else leave them in `noise_source.errors`.
+        augmenter: Applies its stages `speech`, `noise` and `pair`.
     """
 
     def __init__(
@@ -135,51 +111,98 @@ class MixingItem(DynamicItem):
         snrs_db: Sequence[float] = SNRS_DB,
         segment_samples: int | None = None,
         augmenter: Augmenter | None = None,
-        report_errors: bool = True,
     ) -> None:
-        super().__init__(takes=["speech", "pause_reference", "generator"], provides=["noisy", "clean"])
+        super().__init__(takes=["speech", "pause_reference", "generator"], provides=["fitted_speech", "noise"])
         self.noise_source = NoiseSource(noise_manifest, reader)
         self.snrs_db, self.segment_samples = list(snrs_db), segment_samples
         self.augmenter = augmenter or Augmenter([], reader, 0)
-        self.bad_noise = BadFileCounter("noise", noise_manifest["wav"]) if report_errors else None
 
     def __call__(
         self, speech: np.ndarray, pause_reference: np.ndarray | None, generator: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return `(noisy, clean)`."""
+        """Return the speech and the noise."""
         snr_db = self.snrs_db[int(generator.random() * len(self.snrs_db))]
-        speech_stage, noise_stage, pair_stage, mixture_stage = (
-            self.augmenter.draw_selection(stage, generator) for stage in STAGES
+        speech_stage, noise_stage, pair_stage = (
+            self.augmenter.draw_chain(stage, generator) for stage in ("speech", "noise", "pair")
         )
         # RandAmp would raise a pause to the level of speech.
         speech = speech_stage.augment_source(speech, generator) if pause_reference is None else downmix_channels(speech)
         segment_samples = self.segment_samples or len(speech)
         sample_count = pair_stage.count_input_samples(segment_samples)
-        clean = fit_length(speech, sample_count, generator.random())
+        fitted = fit_length(speech, sample_count, generator.random())
         level_reference = pause_reference
         if level_reference is None:
-            is_padded_or_silent = len(speech) < sample_count or compute_power(clean) <= SILENCE_POWER
-            level_reference = speech if is_padded_or_silent else clean
-        noisy = self.draw_noise(sample_count, noise_stage, generator)
-        noisy *= compute_noise_gain(level_reference, noisy, snr_db)
-        noisy += clean
-        return finish_pair(noisy, clean, pair_stage, mixture_stage, segment_samples, generator)[:2]
+            is_padded_or_silent = len(speech) < sample_count or compute_power(fitted) <= SILENCE_POWER
+            level_reference = speech if is_padded_or_silent else fitted
+        noise = self.draw_noise(sample_count, noise_stage, generator)
+        noise *= compute_noise_gain(level_reference, noise, snr_db)
+        if pair_stage:
+            fitted, noise = fit_length(
+                pair_stage.augment_rows(np.stack([fitted, noise]), generator), segment_samples, 0
+            )
+        return fitted, noise
 
-    def draw_noise(self, sample_count: int, noise_stage: Selection, generator: np.random.Generator) -> np.ndarray:
+    def draw_noise(
+        self, sample_count: int, noise_stage: AugmentationChain, generator: np.random.Generator
+    ) -> np.ndarray:
         """Return `sample_count` samples of augmented noise, or of plain noise if the former is silent."""
         noise, _ = self.noise_source.draw_noise(
             noise_stage.count_input_samples(sample_count), generator, None, noise_stage.has_channel_augmentation()
         )
-        if self.bad_noise:
-            self.bad_noise.record_errors(self.noise_source.errors.pop_all())
         if not noise_stage:
             return noise
         noise = fit_length(noise_stage.augment_source(noise, generator), sample_count, 0)
-        return noise if compute_power(noise) > SILENCE_POWER else self.draw_noise(sample_count, Selection(), generator)
+        return (
+            noise
+            if compute_power(noise) > SILENCE_POWER
+            else self.draw_noise(sample_count, AugmentationChain(), generator)
+        )
+
+
+class MixingItem(SourceItem):
+    """A `SourceItem` that provides the sum, `noisy`, and `clean`. A pair that would clip is scaled down."""
+
+    def __init__(
+        self,
+        noise_manifest: pd.DataFrame,
+        reader: AudioReader,
+        snrs_db: Sequence[float] = SNRS_DB,
+        segment_samples: int | None = None,
+    ) -> None:
+        super().__init__(noise_manifest, reader, snrs_db, segment_samples)
+        self.provides, self.bad_noise = ["noisy", "clean"], BadFileCounter("noise", noise_manifest["wav"])
+
+    def __call__(
+        self, speech: np.ndarray, pause_reference: np.ndarray | None, generator: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return `(noisy, clean)`."""
+        sources = super().__call__(speech, pause_reference, generator)
+        self.bad_noise.record_errors(self.noise_source.errors.pop_all())
+        return sum_sources(*sources)
+
+
+class ResponseItem(DynamicItem):
+    """Takes `generator` and provides `room_response`: a row of `manifest` with `probability`, and otherwise zeros."""
+
+    def __init__(self, manifest: pd.DataFrame, reader: AudioReader, probability: float = 1.0) -> None:
+        super().__init__(takes=["generator"], provides=["room_response"])
+        self.source, self.probability, self.sample_rate = NoiseSource(manifest, reader), probability, reader.sample_rate
+
+    def __call__(self, generator: np.random.Generator) -> np.ndarray:
+        """Return `RESPONSE_SECONDS` of the response, from shortly before its peak."""
+        sample_count = round(RESPONSE_SECONDS * self.sample_rate)
+        if generator.random() >= self.probability:
+            return np.zeros(sample_count, np.float32)
+        response = self.source.draw_response(generator)
+        start = int(np.abs(response).argmax()) - round(RESPONSE_ONSET_SECONDS * self.sample_rate)
+        return fit_length(response[max(start, 0) :], sample_count, 0)
 
 
 class FeatureItem(DynamicItem):
-    """Takes waveforms, `[time]`, and provides the features of each, `[windows, *extractor.sample_shape]`.
+    """Takes waveforms, and provides the features of each.
+
+    An utterance, `[time]`, gives `[windows, *extractor.sample_shape]`. A batch of training segments,
+    `[batch, delay_samples + n * block_samples]`, gives `[batch, n, *extractor.sample_shape]`.
 
     Args:
         extractor: Any extractor that a recipe can train on.
@@ -195,5 +218,6 @@ class FeatureItem(DynamicItem):
 
     def __call__(self, *waveforms: np.ndarray | Tensor) -> Tensor | tuple[Tensor, ...]:
         """Return one tensor per waveform."""
-        outputs = tuple(self.extractor.extract_windows(torch.as_tensor(waveform)) for waveform in waveforms)
+        extract = self.extractor.extract_windows if waveforms[0].ndim == 1 else self.extractor.extract_features
+        outputs = tuple(extract(torch.as_tensor(waveform)) for waveform in waveforms)
         return outputs if len(outputs) > 1 else outputs[0]

@@ -22,7 +22,7 @@ LEVEL_PROBE_COUNT = 8
 SILENCE_POWER = 1e-10
 
 
-class Recording(NamedTuple):
+class RecordingSlice(NamedTuple):
     """Frames `start` to `stop` of the file `path`, whose own rate is `sample_rate`."""
 
     path: str
@@ -46,10 +46,10 @@ class UnreadableFileError(AudioError):
         return self.message
 
 
-def list_recordings(manifest: pd.DataFrame, path_column: str = "wav") -> list[Recording]:
-    """Return one `Recording` per row of `manifest`."""
+def list_recording_slices(manifest: pd.DataFrame, path_column: str = "wav") -> list[RecordingSlice]:
+    """Return one `RecordingSlice` per row of `manifest`."""
     columns = (manifest[name].tolist() for name in (path_column, "start", "stop", "sample_rate"))
-    return [Recording(str(path), *numbers) for path, *numbers in zip(*columns, strict=True)]
+    return [RecordingSlice(str(path), *numbers) for path, *numbers in zip(*columns, strict=True)]
 
 
 def downmix_channels(waveform: np.ndarray) -> np.ndarray:
@@ -77,15 +77,15 @@ class AudioReader:
     def __init__(self, sample_rate: int, cache_bytes: int = CACHE_BYTES) -> None:
         self.sample_rate, self.cache_bytes = sample_rate, cache_bytes
         self.block_samples = BLOCK_SECONDS * sample_rate
-        self.cache: dict[tuple[Recording, int | None, bool], np.ndarray] = {}
+        self.cache: dict[tuple[RecordingSlice, int | None, bool], np.ndarray] = {}
         self.cached_bytes = 0
-        self.loud_spans: dict[Recording, tuple[int, int] | None] = {}
+        self.loud_spans: dict[RecordingSlice, tuple[int, int] | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AudioReader, (self.sample_rate, self.cache_bytes)
 
     def read_span(
-        self, recording: Recording, start: int = 0, stop: int | None = None, keep_channels: bool = False
+        self, recording: RecordingSlice, start: int = 0, stop: int | None = None, keep_channels: bool = False
     ) -> np.ndarray:
         """Return samples `start` to `stop` as a new float32 array, `[time]` or else `[time, channels]`.
 
@@ -102,13 +102,13 @@ class AudioReader:
         offset = recording.start
         return downmix_channels(read_frames(recording.path, offset + start, offset + stop, self.sample_rate))
 
-    def store_samples(self, key: tuple[Recording, int | None, bool], samples: np.ndarray) -> None:
+    def store_samples(self, key: tuple[RecordingSlice, int | None, bool], samples: np.ndarray) -> None:
         """Cache `samples`, which are a block or with the index None a whole recording, if they fit."""
         if self.cached_bytes + samples.nbytes <= self.cache_bytes:
             self.cache[key] = samples
             self.cached_bytes += samples.nbytes
 
-    def read_whole_recording(self, recording: Recording) -> np.ndarray | None:
+    def read_whole_recording(self, recording: RecordingSlice) -> np.ndarray | None:
         """Return `recording` from the cache, where it is stored first. Return None if it is too large or damaged."""
         key = (recording, None, False)
         free_bytes = min(self.cache_bytes - self.cached_bytes, MAX_CACHED_RECORDING_BYTES)
@@ -117,7 +117,7 @@ class AudioReader:
                 self.store_samples(key, downmix_channels(read_frames(*recording)))
         return self.cache.get(key)
 
-    def read_blocks(self, recording: Recording, start: int, stop: int, keep_channels: bool) -> np.ndarray:
+    def read_blocks(self, recording: RecordingSlice, start: int, stop: int, keep_channels: bool) -> np.ndarray:
         """Return samples `start` to `stop` from the blocks that hold them."""
         pieces = []
         for index in range(start // self.block_samples, (stop - 1) // self.block_samples + 1):
@@ -127,7 +127,7 @@ class AudioReader:
             pieces.append(block[max(start - offset, 0) : stop - offset])
         return np.concatenate(pieces)
 
-    def decode_block(self, recording: Recording, index: int, keep_channels: bool) -> np.ndarray:
+    def decode_block(self, recording: RecordingSlice, index: int, keep_channels: bool) -> np.ndarray:
         """Decode block `index`, with enough frames on each side for the resampling filter to settle."""
         path, file_rate = recording.path, recording.sample_rate
         common_rate = math.gcd(file_rate, self.sample_rate)
@@ -145,7 +145,7 @@ class AudioReader:
         offset = (block_start - start) * self.sample_rate // file_rate
         return resample_audio(frames, file_rate, self.sample_rate)[offset : offset + self.block_samples].copy()
 
-    def find_loud_block(self, recording: Recording) -> np.ndarray:
+    def find_loud_block(self, recording: RecordingSlice) -> np.ndarray:
         """Return a block that represents the level of `recording` or, if that is silent, of the rest of its file.
 
         Raises:
@@ -162,7 +162,7 @@ class AudioReader:
             raise UnreadableFileError(path, f"{path}: the file is silent")
         return self.read_span(recording, *span)
 
-    def locate_loud_block(self, recording: Recording) -> tuple[int, int] | None:
+    def locate_loud_block(self, recording: RecordingSlice) -> tuple[int, int] | None:
         """Return the span of the loudest of a few blocks, else of the first that is not silent, else None."""
         if recording not in self.loud_spans:
             length = recording.count_samples(self.sample_rate)

@@ -11,8 +11,8 @@ from speechbrain.utils.data_pipeline import DynamicItem
 
 from dse_sb.data.augmentation import Augmenter
 from dse_sb.data.bad_files import PendingErrors
-from dse_sb.data.pipelines import create_generator, finish_pair, fit_length
-from dse_sb.data.reading import AudioReader, Recording, UnreadableFileError
+from dse_sb.data.pipelines import create_generator, fit_length
+from dse_sb.data.reading import AudioReader, RecordingSlice, UnreadableFileError
 from dse_sb.errors import CorpusError
 
 MAX_REPLACEMENT_COUNT = 100
@@ -36,11 +36,14 @@ class ManifestRows(Mapping[int, dict[str, Any]]):
 
 
 class RecordedPairItem(DynamicItem):
-    """Takes a paired manifest's row and its `speech`, and provides zero-padded `noisy` and `clean`, and `length`."""
+    """Takes a paired manifest's row and its `speech`, and provides `fitted_speech`, `noise` and `length`.
+
+    The noise is the difference of the two files. Both signals are zero-padded after `length` samples.
+    """
 
     def __init__(self, reader: AudioReader, segment_samples: int, augmenter: Augmenter) -> None:
         takes = ["noisy_wav", "start", "stop", "sample_rate", "span", "speech", "generator"]
-        super().__init__(takes=takes, provides=["noisy", "clean", "length"])
+        super().__init__(takes=takes, provides=["fitted_speech", "noise", "length"])
         self.reader, self.segment_samples, self.augmenter = reader, segment_samples, augmenter
 
     def __call__(
@@ -54,17 +57,16 @@ class RecordedPairItem(DynamicItem):
         generator: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """Read the noisy side of `span`."""
-        recording = Recording(path, start, stop, sample_rate)
+        recording = RecordingSlice(path, start, stop, sample_rate)
         noisy = self.reader.read_span(recording, *span)
         if not noisy.any():
             self.reader.find_loud_block(recording)
-        pair_stage, mixture_stage = (self.augmenter.draw_selection(stage, generator) for stage in ("pair", "mixture"))
+        pair_stage = self.augmenter.draw_chain("pair", generator)
         sample_count = pair_stage.count_input_samples(self.segment_samples)
-        noisy, clean = fit_length(noisy, sample_count, 0), fit_length(speech, sample_count, 0)
-        noisy, clean, stretch = finish_pair(noisy, clean, pair_stage, mixture_stage, self.segment_samples, generator)
-        length = min(math.ceil(len(speech) * stretch), self.segment_samples)
-        noisy[length:] = clean[length:] = 0
-        return noisy, clean, length
+        sources = pair_stage.augment_rows(fit_length(np.stack([speech, noisy - speech]), sample_count, 0), generator)
+        length = min(math.ceil(len(speech) * sources.shape[1] / sample_count), self.segment_samples)
+        speech, noise = fit_length(sources[:, :length], self.segment_samples, 0)
+        return speech, noise, length
 
 
 class SegmentDataset(DynamicItemDataset):
@@ -78,7 +80,7 @@ class SegmentDataset(DynamicItemDataset):
         self,
         manifest: pd.DataFrame,
         dynamic_items: Sequence[DynamicItem],
-        output_keys: Sequence[str],
+        output_keys: Mapping[str, str],
         *,
         sample_rate: int,
         segment_samples: int,
@@ -97,9 +99,26 @@ class SegmentDataset(DynamicItemDataset):
         self.part_counts = np.maximum((self.sample_counts + segment_samples // 2) // segment_samples, 1)
         self.row_ends = self.part_counts.cumsum()
         self.errors = PendingErrors()
+        self.corpora = [
+            (rows["weight"].iloc[0], np.flatnonzero(np.repeat(manifest["corpus"] == index, self.part_counts)))
+            for index, rows in (manifest.groupby("corpus") if "corpus" in manifest else ())
+        ]
 
     def __len__(self) -> int:
         return int(self.row_ends[-1])
+
+    def draw_order(self, epoch: int) -> np.ndarray:
+        """Return the indices of an epoch. Weighted corpora fill it in proportion to their weights, with repeats."""
+        generator, segment_count = create_generator(self.seed, epoch), len(self)
+        if not self.corpora:
+            return generator.permutation(segment_count)
+        weights = np.cumsum([0, *(weight for weight, _ in self.corpora)])
+        counts = np.diff(np.floor(weights / weights[-1] * segment_count + generator.random())).astype(int)
+        order = [
+            np.resize(generator.permutation(indices), count) + np.arange(count) // len(indices) * segment_count
+            for count, (_, indices) in zip(counts, self.corpora, strict=True)
+        ]
+        return generator.permutation(np.concatenate(order))
 
     def __getitem__(self, key: tuple[int, int]) -> dict[str, Any]:
         """Return the outputs of `(epoch, index)`. An index past the end repeats a part with other draws.

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dse_sb.data.checks import check_choice
+from dse_sb.data.features.spectral import SpectralExtractor
 from dse_sb.data.framing import compute_bin_power
-from dse_sb.data.spectral_extractor import SpectralExtractor
 from dse_sb.errors import SettingError
 from dse_sb.models.perceptual import DisturbanceLoss, EnvelopeLoss
 from dse_sb.models.running_spectra import SILENCE_LOG_POWER

@@ -6,40 +6,15 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from speechbrain.utils.distributed import (
-    ddp_broadcast,
-    ddp_init_group,
-    get_local_rank,
-    if_main_process,
-    is_distributed_initialized,
-)
+from speechbrain.utils.distributed import ddp_broadcast, ddp_init_group, if_main_process, is_distributed_initialized
 
-from dse_sb.errors import DseError, SettingError
-from dse_sb.processes import read_rank
-
-
-def select_device(setting: str) -> str:
-    """Resolve the `device` key to "cpu" or "cuda:N". Under `torchrun`, N is the local rank."""
-    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
-        return "cpu"
-    index_text, local_rank = setting.partition(":")[2], get_local_rank()
-    if index_text and read_rank().local_world_size > 1:
-        raise SettingError(f"device is {setting}, but each process needs its own GPU: use cuda or auto")
-    index = int(index_text or local_rank or 0)
-    if index >= torch.cuda.device_count():
-        raise SettingError(f"device: cuda:{index} does not exist; the GPU count is {torch.cuda.device_count()}")
-    return f"cuda:{index}"
-
-
-def select_backend(device: str) -> str:
-    """Return the communication backend for `device`."""
-    return "gloo" if device == "cpu" else "nccl"
+from dse_sb.errors import DseError
 
 
 @contextmanager
-def join_process_group(device: str) -> Iterator[None]:
+def join_process_group(backend: str) -> Iterator[None]:
     """Join the process group for the duration of the block, if `torchrun` started this process."""
-    ddp_init_group({"distributed_backend": select_backend(device)})
+    ddp_init_group({"distributed_backend": backend})
     yield
     if is_distributed_initialized():
         dist.destroy_process_group()

@@ -1,129 +1,401 @@
 """When a run trains, validates, checkpoints and stops. Every rank takes the same decisions."""
 
+import copy
 import hashlib
 import itertools
+import logging
+import math
+import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import speechbrain as sb
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from dse_sb.training.distributed import get_rank, reduce_maximum
-from dse_sb.training.initialization import NORMALIZATION_BATCH_COUNT
-from dse_sb.training.progress import Progress, Schedule
-from dse_sb.training.signals import SignalRecorder, TrainingInterruptedError
+from dse_sb.data.batches import Batch
+from dse_sb.data.mixtures import Mixture
+from dse_sb.errors import SettingError, TrainingError
+from dse_sb.inference.model_directory import save_model_directory
+from dse_sb.models.denoiser import Denoiser
+from dse_sb.processes import replace_signal_handlers
+from dse_sb.training.checkpoints import AtomicCheckpointer
+from dse_sb.training.devices import set_tf32
+from dse_sb.training.distributed import call_on_main, gather_objects, get_rank, reduce_maximum
+from dse_sb.training.pretraining import NORMALIZATION_BATCH_COUNT, initialize_model
+from dse_sb.training.run_directory import format_history_row, write_curves
+from dse_sb.training.schedules import create_schedule
+from dse_sb.training.state import Progress, WeightAverage
+from dse_sb.training.validation import ValidationScores, convert_mixture
 
+logger = logging.getLogger(__name__)
+
+MAX_CONSECUTIVE_SKIPS = 100
 MAX_PRETRAINING_FRACTION = 0.5
+# Reading a loss makes the host wait for the device, so losses are read in groups.
+PENDING_LOSS_COUNT = 32
 LOG_FILE_REFRESH_SECONDS = 60
 
 
-class TrainingLoop:
-    """Yields the epochs and the batches of a run, from the position in `progress` to the first limit.
+class TrainingInterruptedError(Exception):
+    """A signal stopped the run. `exit_status` is the shell's convention: 128 plus the signal number."""
 
-    Args:
-        loader: The training loader, with `set_position(epoch, step)`.
-        progress: The position, which this class advances.
-        schedule: The limits.
-        save_checkpoint: Called on a timer, and before a signal stops the run.
-        hparams: Has `seed`, `device` and `ckpt_interval_minutes`.
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signal_number).name}. Repeat the command to continue the run.")
+        self.exit_status = 128 + signal_number
+
+
+class ResumableBrain(sb.Brain):
+    """Adds `fit_to_limit`, which calls the hooks of `fit` and ends with the same weights however often it is killed.
+
+    Attributes:
+        progress: The position and the results of the run.
+        schedule: Sets the learning rates. It exists after `on_fit_start`.
+        best_denoiser: A copy on the CPU with the weights of the best validation.
     """
 
+    denoiser: Denoiser
+    segment_samples: int
+
     def __init__(
-        self, loader: Any, progress: Progress, schedule: Schedule, save_checkpoint: Callable[[], None], hparams: Any
+        self, modules: Any, opt_class: Any, hparams: Any, run_opts: dict[str, Any], checkpointer: Any = None
     ) -> None:
-        self.loader, self.progress, self.schedule = loader, progress, schedule
-        self.save_checkpoint, self.hparams = save_checkpoint, hparams
-        self.signals, self.rank = SignalRecorder(), get_rank()
-        self.start_time = time.monotonic() - progress.elapsed_seconds
-        self.checkpoint_seconds = progress.elapsed_seconds
+        self.best_denoiser = copy.deepcopy(self.denoiser).cpu()
+        super().__init__(modules, opt_class, hparams, run_opts)
+        set_tf32(False)
+        self.denoiser.to(self.device)
+        self.uses_cuda_graph = self.hparams.cuda_graph and self.device != "cpu" and not self.distributed_launch
+        self.plain_modules = nn.ModuleDict(self.modules)
+        self.progress, self.checkpointer = Progress(), checkpointer or AtomicCheckpointer()
+        recoverables = {"progress": self.progress, "denoiser": self.denoiser, "best_denoiser": self.best_denoiser}
+        self.checkpointer.add_recoverables(recoverables | {"scaler": self.scaler} | dict(self.modules.items()))
+        del self.checkpointer.recoverables["model"]  # It is a part of the denoiser.
+        self.train_set: Any = ()
+        self.output_directory: Path | None = None
+        self.pending_losses: list[Tensor] = []
+        self.signal_number = self.consecutive_skip_count = 0
+        self.start_time, self.can_save = time.monotonic(), False
 
-    def is_finished(self) -> bool:
-        """Return whether a limit has been reached."""
-        return self.schedule.compute_fraction(self.progress) >= 1
+    def prepare_batch(self, batch: Mapping[str, Tensor], stage: sb.Stage = sb.Stage.TRAIN) -> Batch:
+        """Return `batch` as the hooks take it."""
+        raise NotImplementedError
 
-    def synchronize_ranks(self, can_save: bool = True) -> None:
-        """Agree on the elapsed time. If any rank has received a signal, save and raise `TrainingInterruptedError`."""
-        values = [time.monotonic() - self.start_time, self.signals.signal_number]
-        self.progress.elapsed_seconds, signal_number = reduce_maximum(values, self.hparams.device)
-        if signal_number:
-            if can_save:
+    def fit_to_limit(
+        self, train_set: Any, valid_set: Sequence[Mixture], output_directory: Path, validation_id: str = ""
+    ) -> None:
+        """Start or continue training until a limit is reached, and keep the best model in `output_directory/model`.
+
+        Args:
+            train_set: The batches of this rank, with `len` and `set_position(epoch, step)`.
+            valid_set: The validation mixtures of this rank.
+            output_directory: Also receives the learning curves.
+            validation_id: Identifies the validation metric and data. If it changes, the selection restarts.
+        """
+        self.train_set, self.output_directory, progress = train_set, output_directory, self.progress
+        self.start_time = time.monotonic()
+        try:
+            with replace_signal_handlers(dict.fromkeys((signal.SIGINT, signal.SIGTERM), self.store_signal)):
+                self.on_fit_start()
+                if progress.validation_id != validation_id and progress.best_score is not None:
+                    logger.warning("The validation data or metric has changed, so the selection of the best restarts.")
+                    progress.best_score = progress.scored_step = None
+                progress.validation_id, self.can_save = validation_id, True
+                self.fit_epochs(valid_set)
+        except OSError as error:
+            raise TrainingError(
+                f"the run in {output_directory} has stopped: {error}. Its checkpoints are intact; "
+                "correct the cause and repeat the command to continue from the last one."
+            ) from error
+        except TrainingInterruptedError:
+            if self.can_save:
                 self.save_checkpoint()
-            raise TrainingInterruptedError(int(signal_number))
+            raise
+        if progress.skipped_batch_count == progress.step:
+            raise TrainingError("every training batch had a non-finite loss or gradient, so nothing was trained")
+        if progress.best_epoch is None:
+            raise TrainingError("the validation loss was never finite, so there is no model; use a lower lr")
 
-    def iterate_epochs(self) -> Iterator[int]:
-        """Yield epoch numbers until the final weights are scored. An epoch may have no step left, only validation."""
+    def on_fit_start(self) -> None:
+        """Create the optimizers and the schedule, recover or initialize the state, and wrap the modules."""
+        hparams, progress = self.hparams, self.progress
+        self.create_optimization()
+        self.is_recovered = self.checkpointer.recover_if_possible()
+        self.start_time -= progress.elapsed_seconds
+        self.optimizer_step = progress.update_count
+        if self.schedule.is_capturable:
+            self.schedule.set_factor(1)
+        self.set_training_mode(True)
+        if self.is_recovered:
+            logger.info("Continuing from epoch %d, step %d.", progress.epoch, progress.step)
+            if progress.best_epoch is not None:
+                # The process may have ended between the checkpoint and the model directory.
+                self.save_best_model()
+        elif hparams.init_from:
+            progress.validated_step = None
+        elif len(self.train_set):
+            initialize_model(self.denoiser, self.iterate_initialization_batches(), hparams.pretraining)
+        self._wrap_distributed()
+        if hparams.torch_compile:
+            self.modules.update({name: torch.compile(module, dynamic=False) for name, module in self.modules.items()})
+        if not self.is_recovered:
+            self.weight_average.load_state_dict(self.weight_average.parameters)
+
+    def create_optimization(self) -> None:
+        """Call `init_optimizers`, check that every module has an optimizer, and create the schedule and the average."""
+        self.init_optimizers()
+        optimizers = list((self.optimizers_dict or {"optimizer": self.optimizer}).values())
+        registered = [
+            value for value in self.checkpointer.recoverables.values() if isinstance(value, torch.optim.Optimizer)
+        ]
+        self.checkpointer.add_recoverables(
+            {f"optimizer_{index}": value for index, value in enumerate(optimizers) if value not in registered}
+        )
+        trained = {
+            x for optimizer in optimizers + registered for group in optimizer.param_groups for x in group["params"]
+        }
+        for name, module in self.modules.items():
+            parameters = {parameter for parameter in module.parameters() if parameter.requires_grad}
+            if parameters and parameters.isdisjoint(trained):
+                raise SettingError(
+                    f"modules: no optimizer trains {name}; in init_optimizers, create one and add it to "
+                    "self.optimizers_dict or to the checkpointer's recoverables"
+                )
+        total_steps = self.hparams.number_of_epochs * math.ceil(len(self.train_set) / self.grad_accumulation_factor)
+        self.schedule = create_schedule(optimizers, self.hparams, total_steps, self.uses_cuda_graph)
+        self.weight_average = WeightAverage(self.denoiser.parameters(), self.hparams.ema_decay)
+        self.checkpointer.add_recoverables(self.schedule.recoverables | {"weight_average": self.weight_average})
+
+    def fit_epochs(self, valid_set: Sequence[Mixture]) -> None:
+        """Alternate training and validation until the final weights are scored."""
         progress = self.progress
         while True:
             was_finished = self.is_finished()
             self.synchronize_ranks()
             if self.is_finished():
+                if not progress.step:
+                    raise TrainingError(
+                        f"time_limit_minutes={self.hparams.time_limit_minutes:g} passed before the first training "
+                        "step, so nothing was trained; raise it"
+                    )
                 if progress.scored_step == progress.step:
                     if not was_finished:
                         # The time limit passed during validation, and the checkpoint does not record that yet.
                         self.save_checkpoint()
                     return
             elif progress.validated_step == progress.step and not self.count_remaining_steps():
+                if not progress.epoch and not self.is_recovered and not self.hparams.init_from:
+                    self.save_checkpoint()
                 progress.start_next_epoch()
-            self.checkpoint_seconds = progress.elapsed_seconds
-            yield progress.epoch
+            if self.count_remaining_steps() and not self.is_finished():
+                self.fit_epoch()
+            self.validate_epoch(valid_set)
+
+    def fit_epoch(self) -> None:
+        """Train on the remaining batches of the current epoch, or until a limit."""
+        progress, checkpoint_seconds = self.progress, self.progress.elapsed_seconds
+        self.on_stage_start(sb.Stage.TRAIN, progress.epoch)
+        self.set_training_mode(True)
+        with self.create_progress_bar() as progress_bar:
+            for batch in self.load_batches(progress.epoch, progress.epoch_step):
+                if progress.epoch_step % self.grad_accumulation_factor == 0:
+                    self.schedule.start_update(progress.update_count, self.compute_fraction())
+                self.step = progress.epoch_step + 1
+                self.pending_losses.append(self.fit_batch(batch).detach())
+                progress.epoch_step, progress.step = self.step, progress.step + 1
+                progress_bar.update()
+                if not self.is_update_due():
+                    continue
+                progress.update_count += 1
+                if len(self.pending_losses) >= PENDING_LOSS_COUNT:
+                    self.record_losses()
+                    progress_bar.set_postfix_str(f"loss {self.get_train_loss():.4g}", False)
+                self.synchronize_ranks()
+                if self.is_finished():
+                    break
+                if progress.elapsed_seconds - checkpoint_seconds >= 60 * self.ckpt_interval_minutes:
+                    self.save_checkpoint()
+                    checkpoint_seconds = time.monotonic() - self.start_time
+        self.record_losses()
+        self.step = 0
+        self.on_stage_end(sb.Stage.TRAIN, self.get_train_loss(), progress.epoch)
+
+    def validate_epoch(self, valid_set: Sequence[Mixture]) -> None:
+        """Score the weights, log the epoch, and write a checkpoint and, if this is the best model, `model/`."""
+        hparams, progress, is_best = self.hparams, self.progress, False
+        scores = ValidationScores(hparams.valid_metric, self.denoiser.sample_rate)
+        is_scored = (
+            scores.is_quick or progress.scored_step is None or self.is_finished() or hparams.early_stopping_epochs
+        )
+        # A count of steps, unlike time, is reproducible.
+        is_scored = is_scored or progress.step - (progress.scored_step or 0) >= hparams.valid_interval_steps
+        with self.use_validation_modules():
+            self.on_stage_start(sb.Stage.VALID, progress.epoch)
+            for mixture in itertools.takewhile(lambda _: not self.signal_number, valid_set):
+                loss = self.evaluate_batch(
+                    convert_mixture(mixture, self.denoiser, self.segment_samples), sb.Stage.VALID
+                )
+                scores.add_mixture(mixture, float(loss), self.denoiser)
+            with self.tolerate_worker_exit():
+                scores.compute_metrics(is_scored and not self.signal_number)
+            self.synchronize_ranks()
+            means = scores.gather_means()
+            if is_scored:
+                progress.scored_step, score = progress.step, scores.compute_selection_score()
+                if is_best := score is not None and (progress.best_score is None or score > progress.best_score):
+                    progress.best_epoch, progress.best_score = progress.epoch, score
+                    self.best_denoiser.load_state_dict(self.denoiser.state_dict())
+            valid_loss = math.nan if means["loss"] is None else means["loss"]
+            self.on_stage_end(sb.Stage.VALID, valid_loss, progress.epoch)
+        self.log_epoch(means, is_best)
+        if progress.epoch and progress.validated_step != progress.step and not self.count_remaining_steps():
+            self.schedule.end_epoch(progress.epoch, valid_loss)
+        progress.validated_step = progress.step
+        self.save_checkpoint(is_best)
+
+    def log_epoch(self, valid_means: Mapping[str, float | None], is_best: bool) -> None:
+        """Add the current epoch to the history, or replace it there."""
+        progress = self.progress
+        row = {
+            "epoch": progress.epoch,
+            "step": progress.step,
+            "elapsed_seconds": round(progress.elapsed_seconds, 3),
+            "skipped_batch_count": progress.skipped_batch_count,
+            "lr": float(self.schedule.list_groups()[0]["lr"]),
+            "train_loss": self.get_train_loss() if progress.loss_count else None,
+        } | {f"valid_{name}": mean for name, mean in valid_means.items()}
+        progress.history = [*(other for other in progress.history if other["epoch"] != progress.epoch), row]
+        logger.info("%s%s", format_history_row(row), " (best)" * is_best)
+        if directory := self.output_directory:
+            call_on_main(lambda: write_curves(directory, progress.history, self.hparams.tensorboard))
+
+    def set_training_mode(self, is_training: bool) -> None:
+        """Set the mode of the modules and the extractor."""
+        self.modules.train(is_training)
+        self.denoiser.train(is_training)
+
+    @contextmanager
+    def use_validation_modules(self) -> Iterator[None]:
+        """Use the averaged weights, and plain modules, because lengths and the ranks' numbers of mixtures vary."""
+        self.set_training_mode(False)
+        training_modules, self.modules = self.modules, self.plain_modules
+        try:
+            with torch.no_grad(), self.weight_average.replace_weights():
+                yield
+        finally:
+            self.modules = training_modules
+
+    def is_update_due(self) -> bool:
+        """Return whether the current step ends a group of `grad_accumulation_factor` steps, or the epoch."""
+        return self.step % self.grad_accumulation_factor == 0 or self.step == len(self.train_set)
 
     def count_remaining_steps(self) -> int:
         """Return the number of steps that the current epoch has left."""
-        return max(0, len(self.loader) - self.progress.epoch_step) if self.progress.epoch else 0
+        return max(0, len(self.train_set) - self.progress.epoch_step) if self.progress.epoch else 0
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the remaining noisy and clean batches of the current epoch, `[batch, samples]`, on the device."""
-        progress = self.progress
-        if self.is_finished() or not self.count_remaining_steps():
-            return
-        with self.create_progress_bar() as progress_bar:
-            for batch in self.load_batches(progress.epoch, progress.epoch_step, can_save=True):
-                yield batch
-                progress.epoch_step, progress.step = progress.epoch_step + 1, progress.step + 1
-                progress_bar.set_postfix_str(f"loss {progress.loss_sum / max(1, progress.loss_count):.4g}", False)
-                progress_bar.update()
-                self.synchronize_ranks()
-                if self.is_finished():
-                    return
-                if progress.elapsed_seconds - self.checkpoint_seconds >= 60 * self.hparams.ckpt_interval_minutes:
-                    self.save_checkpoint()
-                    self.checkpoint_seconds = time.monotonic() - self.start_time
+    def compute_fraction(self) -> float:
+        """Return the completed fraction of the run, which is at least 1 once its epochs or its time have passed."""
+        progress, limit = self.progress, self.hparams.time_limit_minutes
+        epochs = progress.epoch - 1 + min(1, progress.epoch_step / len(self.train_set)) if progress.epoch else 0
+        return max(epochs / self.hparams.number_of_epochs, progress.elapsed_seconds / (60 * limit) if limit else 0)
 
-    def iterate_initialization_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield batches for normalization and pretraining, without advancing, for up to half of the time limit."""
-        batches = itertools.chain.from_iterable(
-            self.load_batches(epoch, 0, can_save=False) for epoch in itertools.count()
-        )
-        for batch_count, batch in enumerate(batches, 1):
-            yield batch
-            self.synchronize_ranks(can_save=False)
-            is_late = self.schedule.compute_fraction(self.progress) >= MAX_PRETRAINING_FRACTION
-            if is_late and batch_count >= NORMALIZATION_BATCH_COUNT:
-                return
+    def is_finished(self) -> bool:
+        """Return whether a limit has been reached."""
+        progress, limit = self.progress, self.hparams.early_stopping_epochs
+        is_scored = progress.scored_step == progress.step and progress.best_epoch is not None
+        has_stalled = limit and is_scored and progress.epoch - (progress.best_epoch or 0) >= limit
+        return bool(has_stalled) or self.compute_fraction() >= 1
 
-    def load_batches(self, epoch: int, first_step: int, can_save: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield batches on the device, and seed torch for each, so that a continued run repeats the same draws."""
-        device = self.hparams.device
-        self.loader.set_position(epoch, first_step)
-        with self.signals.tolerate_worker_exit():
-            for step, batch in enumerate(self.loader, first_step):
-                digest = hashlib.sha256(f"{self.hparams.seed} {epoch} {step} {self.rank}".encode()).digest()
+    def get_train_loss(self) -> float:
+        """Return the mean loss of this epoch's finite batches, over all ranks."""
+        return self.progress.loss_sum / self.progress.loss_count if self.progress.loss_count else math.nan
+
+    def record_losses(self) -> None:
+        """Read the pending losses from the device. Raises `TrainingError` after many non-finite ones."""
+        losses, self.pending_losses = torch.stack(self.pending_losses).tolist() if self.pending_losses else [], []
+        for rank_losses in zip(*gather_objects(losses), strict=True):
+            if all(map(math.isfinite, rank_losses)):
+                self.progress.loss_sum += fmean(rank_losses)
+                self.progress.loss_count += 1
+                self.consecutive_skip_count = 0
+            else:
+                self.progress.skipped_batch_count += 1
+                self.consecutive_skip_count += 1
+        if self.consecutive_skip_count >= MAX_CONSECUTIVE_SKIPS:
+            raise TrainingError(f"{self.consecutive_skip_count} consecutive batches were non-finite; use a lower lr")
+
+    def load_batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
+        """Yield prepared batches, and seed torch for each, so that a continued run repeats the same draws."""
+        self.train_set.set_position(epoch, first_step)
+        with self.tolerate_worker_exit():
+            for step, batch in enumerate(self.train_set, first_step):
+                digest = hashlib.sha256(f"{self.hparams.seed} {epoch} {step} {get_rank()}".encode()).digest()
                 # torch.manual_seed is slow: it formats a stack trace for each uninitialized backend.
                 torch.default_generator.manual_seed(int.from_bytes(digest[:7]))
-                if device != "cpu":
+                if self.device != "cpu":
                     torch.cuda.manual_seed(int.from_bytes(digest[:7]))
-                yield batch.noisy.to(device, non_blocking=True), batch.clean.to(device, non_blocking=True)
-        self.synchronize_ranks(can_save)
+                yield self.prepare_batch(batch)
+        self.synchronize_ranks()
+
+    def iterate_initialization_batches(self) -> Iterator[Batch]:
+        """Yield batches for normalization and pretraining, without advancing, for up to half of the time limit."""
+        batches = itertools.chain.from_iterable(self.load_batches(epoch, 0) for epoch in itertools.count())
+        for batch_count, batch in enumerate(batches, 1):
+            yield batch
+            self.synchronize_ranks()
+            if self.compute_fraction() >= MAX_PRETRAINING_FRACTION and batch_count >= NORMALIZATION_BATCH_COUNT:
+                return
+
+    def store_signal(self, signal_number: int, frame: object) -> None:
+        """Defer SIGINT or SIGTERM to a point at which the state is consistent."""
+        self.signal_number = signal_number
+
+    @contextmanager
+    def tolerate_worker_exit(self) -> Iterator[None]:
+        """After a signal, suppress the `RuntimeError` of a worker pool: a signal to the process group also ends it."""
+        try:
+            yield
+        except RuntimeError:
+            if not self.signal_number:
+                raise
+
+    def synchronize_ranks(self) -> None:
+        """Agree on the elapsed time. If any rank has received a signal, raise `TrainingInterruptedError`."""
+        values = [time.monotonic() - self.start_time, self.signal_number]
+        self.progress.elapsed_seconds, signal_number = reduce_maximum(values, self.device)
+        if signal_number:
+            raise TrainingInterruptedError(int(signal_number))
+
+    def save_checkpoint(self, is_best: bool = False) -> None:
+        """Write a checkpoint and, if `is_best`, the model directory. A checkpoint holds no accumulated gradient."""
+        if self.step and not self.is_update_due():
+            return
+        self.record_losses()
+        if not all(parameter.isfinite().all() for parameter in self.denoiser.parameters()):
+            raise TrainingError("the weights are no longer finite; the last checkpoint is intact. Use a lower lr.")
+        self.progress.time_limit_minutes = self.hparams.time_limit_minutes
+        self.checkpointer.save_checkpoint(is_best)
+        if is_best:
+            self.save_best_model()
+
+    def save_best_model(self) -> None:
+        """Write `best_denoiser` to `output_directory/model`."""
+        if directory := self.output_directory:
+            call_on_main(
+                lambda: save_model_directory(directory / "model", self.best_denoiser, self.hparams.model_config)
+            )
 
     def create_progress_bar(self) -> tqdm:
         """Return the bar of the current epoch. In a log file it appears once a minute."""
         refresh_seconds = 0.2 if sys.stderr.isatty() else LOG_FILE_REFRESH_SECONDS
         return tqdm(
             desc=f"epoch {self.progress.epoch}",
-            total=len(self.loader),
+            total=len(self.train_set),
             initial=self.progress.epoch_step,
             unit="step",
             mininterval=refresh_seconds,
@@ -131,5 +403,5 @@ class TrainingLoop:
             delay=refresh_seconds,
             leave=False,
             dynamic_ncols=True,
-            disable=self.rank > 0,
+            disable=self.noprogressbar or get_rank() > 0,
         )

@@ -1,7 +1,7 @@
-"""Greedy layer-wise pretraining of a dense autoencoder (Lu et al., Interspeech 2013)."""
+"""Initialization of a new model from data: normalization, and Lu et al.'s (2013) greedy layer-wise pretraining."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from statistics import fmean
 
@@ -9,17 +9,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dse_sb.errors import SettingError
+from dse_sb.data.batches import Batch
+from dse_sb.errors import SettingError, TrainingError
 from dse_sb.models.denoiser import Denoiser
 from dse_sb.models.dense import DenseAutoencoder
 
 logger = logging.getLogger(__name__)
 
-REPORTED_STEP_COUNT = 10
+NORMALIZATION_BATCH_COUNT, REPORTED_STEP_COUNT = 8, 10
+
+
+def initialize_model(denoiser: Denoiser, batches: Iterator[Batch], pretraining: Callable[..., object] | None) -> None:
+    """Fit the model's normalization, if it has one, then call `pretraining(denoiser, batches)`."""
+    if fit_normalization := getattr(denoiser.model, "fit_normalization", None):
+        features = torch.cat([batch.noisy_features for batch in islice(batches, NORMALIZATION_BATCH_COUNT)])
+        is_finite = features.flatten(1).isfinite().all(1)
+        if not is_finite.any():
+            raise TrainingError("the features of the first training batches are all non-finite")
+        with torch.no_grad():
+            fit_normalization(features[is_finite])
+    if pretraining:
+        pretraining(denoiser, batches)
 
 
 def pretrain_layers(
-    denoiser: Denoiser, batches: Iterator[tuple[Tensor, Tensor]], step_count: int, lr: float = 0.002
+    denoiser: Denoiser, batches: Iterator[Batch], step_count: int, lr: float = 0.002
 ) -> list[list[float]]:
     """Train each hidden layer in turn as a one-hidden-layer autoencoder, and return each layer's losses.
 
@@ -28,7 +42,7 @@ def pretrain_layers(
 
     Args:
         denoiser: Its model is a `DenseAutoencoder`.
-        batches: Noisy and clean waveforms, `[batch, samples]`. If they run out, pretraining ends.
+        batches: Each has `noisy_features` and `clean_features`. If they run out, pretraining ends.
         step_count: Steps per layer; 0 does nothing.
         lr: Adam's initial learning rate, which decays linearly to 0 for each layer.
     """
@@ -41,7 +55,7 @@ def pretrain_layers(
         raise SettingError(f"layer-wise pretraining needs a DenseAutoencoder, not a {type(model).__name__}")
     layer_losses = []
     for index in range(len(model.hidden_layers)):
-        features = ([denoiser.extractor.extract_features(x) for x in pair] for pair in islice(batches, step_count))
+        features = ([batch.noisy_features, batch.clean_features] for batch in islice(batches, step_count))
         losses = train_layer(model, index, features, step_count, lr)
         layer_losses.append(losses)
         if losses:

@@ -1,57 +1,32 @@
-"""Scores of the validation mixtures. The worker processes import this module, so it does not import torch."""
+"""The scores of one validation, over all ranks, and the order of checkpoints that follows from them."""
 
-import logging
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 
-from dse_sb.evaluation import metrics
-from dse_sb.evaluation.parallel import MAX_PROCESS_COUNT
-from dse_sb.evaluation.quality import is_pesq_installed
-from dse_sb.processes import initialize_worker
+from dse_sb.data.batches import Batch
+from dse_sb.data.mixtures import Mixture
+from dse_sb.models.denoiser import Denoiser
+from dse_sb.processes import count_local_cores
+from dse_sb.training.distributed import gather_objects
+from dse_sb.training.metrics import METRICS, resolve_metric, score_waveforms
 
-logger = logging.getLogger(__name__)
-
-# With fewer processes, their start-up time exceeds the gain.
-MIN_PROCESS_COUNT, PAIRS_PER_PROCESS = 3, 4
-
-
-def select_metric(valid_metric: str) -> str:
-    """Return `valid_metric`, or "si_sdr" if it is "pesq" and that package is not installed."""
-    if valid_metric == "pesq" and not is_pesq_installed():
-        logger.warning("pesq is not installed, so SI-SDR selects the best checkpoint.")
-        return "si_sdr"
-    return valid_metric
+LOSS, SI_SDR = "loss", "si_sdr"
 
 
-def score_pair(metric: str, sample_rate: int, pair: tuple[np.ndarray, np.ndarray]) -> float:
-    """Return `metric` for `(clean, enhanced)`, or NaN if the metric cannot score them."""
-    if not np.isfinite(pair[1]).all():
-        return math.nan
-    try:
-        return getattr(metrics, f"compute_{metric}")(*pair, sample_rate)
-    except metrics.UnscorableError:
-        return math.nan
-
-
-def score_pairs(
-    metric: str, sample_rate: int, pairs: Sequence[tuple[np.ndarray, np.ndarray]], core_count: int
-) -> Iterator[float]:
-    """Yield `score_pair` for each pair, from up to `core_count` processes if the metric is slow."""
-    score = partial(score_pair, metric, sample_rate)
-    process_count = min(core_count, len(pairs) // PAIRS_PER_PROCESS, MAX_PROCESS_COUNT)
-    if metric == "si_sdr" or process_count < MIN_PROCESS_COUNT:
-        yield from map(score, pairs)
-        return
-    executor = ProcessPoolExecutor(process_count, initializer=initialize_worker)
-    try:
-        yield from executor.map(score, pairs)
-    finally:
-        executor.shutdown(cancel_futures=True)
+def convert_mixture(mixture: Mixture, denoiser: Denoiser, segment_samples: int) -> Batch:
+    """Return `mixture` as a batch of one row, padded to whole blocks and to at least a training segment."""
+    delay_samples, sample_count = denoiser.extractor.delay_samples, len(mixture.noisy)
+    padding = max(-sample_count % denoiser.block_samples, segment_samples - delay_samples - sample_count)
+    signals = {"target": mixture.clean, **mixture.signals, "noisy": mixture.noisy, "clean": mixture.clean}
+    dereverb = torch.tensor(signals.pop("dereverb", np.zeros(1, np.float32)))[None]
+    waveforms = {key: F.pad(torch.tensor(signal), (delay_samples, padding))[None] for key, signal in signals.items()}
+    return Batch(waveforms, dereverb=dereverb, lengths=torch.tensor([delay_samples + sample_count]))
 
 
 def compute_finite_mean(values: Sequence[float]) -> float | None:
@@ -60,16 +35,62 @@ def compute_finite_mean(values: Sequence[float]) -> float | None:
     return fmean(finite_values) if finite_values else None
 
 
-def compute_selection_score(values: dict[str, list[float]], metric: str) -> tuple[float, ...] | None:
-    """Return the tuple that orders checkpoints, or None for a model without any finite validation loss.
+class ValidationScores:
+    """Collects the loss, SI-SDR and `valid_metric` of each mixture.
 
-    The number of scored utterances comes first, so that a model gains nothing by making one unscorable. SI-SDR
-    decides where `metric` scores no utterance.
+    Attributes:
+        is_quick: `valid_metric` costs nothing beyond the two scores of every validation.
+        values: The scores by name, NaN where a mixture has none.
     """
-    loss = compute_finite_mean(values["loss"])
-    if loss is None:
-        return None
-    score: list[float] = []
-    for name in (metric, "si_sdr"):
-        score += [sum(map(math.isfinite, values[name])), compute_finite_mean(values[name]) or 0.0]
-    return (*score, -loss)
+
+    def __init__(self, valid_metric: object, sample_rate: int) -> None:
+        self.metric = None if valid_metric == LOSS else resolve_metric(valid_metric)
+        self.is_quick, self.sample_rate = self.metric is None or self.metric.name == SI_SDR, sample_rate
+        self.values: dict[str, list[float]] = {LOSS: []}
+        self.mixtures: list[Mixture] = []
+        self.enhanced: list[np.ndarray] = []
+
+    def add_mixture(self, mixture: Mixture, loss: float, denoiser: Denoiser) -> None:
+        """Store `loss`, and enhance `mixture` as the saved model will."""
+        device = next(denoiser.parameters()).device
+        dereverb = torch.tensor(mixture.signals.get("dereverb", np.zeros(1, np.float32)), device=device)[None]
+        enhanced = denoiser(torch.tensor(mixture.noisy, device=device)[None], dereverb=dereverb)
+        self.values[LOSS].append(loss)
+        self.mixtures.append(mixture)
+        self.enhanced.append(enhanced[0].numpy(force=True))
+
+    def compute_metrics(self, includes_valid_metric: bool) -> None:
+        """Score this rank's mixtures."""
+        metrics = [METRICS[SI_SDR], *([self.metric] if includes_valid_metric and not self.is_quick else [])]
+        clean, noisy = [mixture.clean for mixture in self.mixtures], [mixture.noisy for mixture in self.mixtures]
+        self.values |= score_waveforms(
+            metrics, clean, noisy, self.enhanced, self.sample_rate, core_count=count_local_cores()
+        )
+
+    def gather_means(self) -> dict[str, float | None]:
+        """Collect the scores of all ranks, and return their means, those of SI-SDR also by degradation."""
+        labels = list(chain(*gather_objects([mixture.conditions.get("degradation") for mixture in self.mixtures])))
+        rank_values = gather_objects(self.values)
+        self.values = {name: [value for values in rank_values for value in values[name]] for name in self.values}
+        by_label = {
+            f"{SI_SDR}_{label}": [
+                value for value, other in zip(self.values[SI_SDR], labels, strict=True) if other == label
+            ]
+            for label in sorted(set(filter(None, labels)))
+        }
+        return {name: compute_finite_mean(values) for name, values in (self.values | by_label).items()}
+
+    def compute_selection_score(self) -> tuple[float, ...] | None:
+        """Return the tuple that orders checkpoints, or None for a model without any finite validation loss.
+
+        The number of scored utterances comes first, so that a model gains nothing by making one unscorable. SI-SDR
+        decides where `valid_metric` scores no utterance.
+        """
+        if (loss := compute_finite_mean(self.values[LOSS])) is None:
+            return None
+        first = (self.metric.name, self.metric.is_higher_better) if self.metric else (LOSS, False)
+        score: list[float] = []
+        for name, is_higher_better in (first, (SI_SDR, True)):
+            mean = compute_finite_mean(self.values[name]) or 0.0
+            score += [sum(map(math.isfinite, self.values[name])), mean if is_higher_better else -mean]
+        return (*score, -loss)

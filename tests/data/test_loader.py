@@ -137,11 +137,11 @@ def test_bad_file_is_named_once_and_skipped(corpus, caplog, part, damage):
 
 
 @pytest.mark.parametrize("part", ["speech", "noise"])
-@pytest.mark.parametrize("bad_count", [4, 8])
+@pytest.mark.parametrize("bad_count", [5, 8])
 def test_too_many_bad_files_stop_the_run(corpus, part, bad_count):
     for path in getattr(corpus, part)["train"]["wav"][:bad_count]:
         Path(path).write_bytes(b"")
-    with pytest.raises(CorpusError, match=f"of 8 train {part} files are unusable.*limit"):
+    with pytest.raises(CorpusError, match=f"train {part}: . of 8 files are unusable.*limit"):
         read_epoch(create_loader(corpus))
 
 
@@ -178,7 +178,7 @@ def test_worker_error_has_no_traceback(corpus):
         Path(path).unlink()
     with pytest.raises(CorpusError, match="unusable") as error:
         read_epoch(create_loader(corpus, worker_count=1))
-    assert "\n" not in str(error.value)
+    assert "Traceback" not in str(error.value)
 
 
 def test_large_manifest_needs_no_audio_until_its_batch(corpus):

@@ -68,6 +68,7 @@ def test_bad_files_are_named_and_left_out_up_to_the_limit(tmp_path, caplog):
     assert [mixture.name for mixture in create_mixtures(corpus)] == [f"speech-{index}" for index in range(2, 10)]
     assert f"{paths[0]}: the file is silent" in caplog.text
     assert paths[1] in caplog.text
-    Path(paths[2]).unlink()
-    with pytest.raises(CorpusError, match="3 of 10 valid speech files"):
+    for path in paths[2:5]:
+        Path(path).unlink()
+    with pytest.raises(CorpusError, match="valid speech: 5 of 10 files"):
         create_mixtures(corpus)

@@ -5,6 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dse_sb.data.augmentation.variation import GeneratedNoise
+from dse_sb.data.batches import BatchPipeline
 from dse_sb.data.remixing import Remixer
 
 PROBABILITY_NAMES = [field.name for field in dataclasses.fields(Remixer) if field.name.endswith("_probability")]
@@ -14,23 +16,32 @@ NEUTRAL_SETTINGS = {
 }
 
 
+def remix(speech, noise, sample_rate=16000, **settings):
+    batch = BatchPipeline(Remixer(sample_rate, **NEUTRAL_SETTINGS | settings).create_items())(
+        {"speech": speech, "noise": noise}
+    )
+    return batch.noisy, batch.clean
+
+
 def remix_tone(seed=0, **settings):
     torch.manual_seed(seed)
     clean = 0.1 * torch.sin(2 * torch.pi * 1000 * torch.arange(8000) / 16000).expand(16, -1)
-    noisy = clean + 0.02 * torch.randn_like(clean)
-    return (noisy, clean), Remixer(16000, **NEUTRAL_SETTINGS | settings)(noisy, clean)
+    noise = 0.02 * torch.randn_like(clean)
+    return (clean + noise, clean), remix(clean, noise, **settings)
 
 
 def compute_snr_db(noisy, clean):
     return 20 * torch.log10(clean.norm(dim=1) / (noisy - clean).norm(dim=1))
 
 
-@given(st.integers(0, 1000))
-def test_snr_is_kept_and_level_is_set(seed):
+@given(st.integers(0, 1000), st.sampled_from([16000, 48000]))
+def test_snr_is_kept_and_level_is_set(seed, sample_rate):
     settings = {name: 0.5 for name in PROBABILITY_NAMES if name.split("_")[0] not in ("pause", "clean", "leading")}
-    original, remixed = remix_tone(seed, noise_equalizer_db=7, level_range_dbfs=(-20, -20), **settings)
+    original, remixed = remix_tone(
+        seed, sample_rate=sample_rate, noise_equalizer_db=7, level_range_dbfs=(-40, -40), **settings
+    )
     torch.testing.assert_close(compute_snr_db(*remixed), compute_snr_db(*original), atol=0.01, rtol=0)
-    torch.testing.assert_close(remixed[0].square().mean(1), torch.full((16,), 0.01))
+    torch.testing.assert_close(remixed[0].square().mean(1), torch.full((16,), 1e-4))
 
 
 def test_speed_shifts_the_frequency_of_some_rows():
@@ -54,7 +65,7 @@ def test_band_limit_applies_to_the_noise():
 @pytest.mark.parametrize("batch_size", [1, 3])
 def test_silence_stays_finite(batch_size):
     silence = torch.zeros(batch_size, 4000)
-    noisy, clean = Remixer(16000, **dict.fromkeys(PROBABILITY_NAMES, 0.9))(silence, silence)
+    noisy, clean = remix(silence, silence, **dict.fromkeys(PROBABILITY_NAMES, 0.9))
     assert noisy.isfinite().all()
     assert not clean.any()
 
@@ -78,7 +89,7 @@ def test_wide_variation_squares_the_speed():
 def test_wide_variation_boosts_the_treble_within_its_limit():
     torch.manual_seed(0)
     tones = torch.sin(2 * torch.pi * torch.tensor([[200], [6000]]) * torch.arange(8000) / 16000).sum(0).expand(32, -1)
-    _, clean = Remixer(16000, **NEUTRAL_SETTINGS | {"wide_variation_probability": 1})(tones, tones)
+    _, clean = remix(tones, 0 * tones, wide_variation_probability=1)
     low, high = torch.fft.rfft(clean).abs()[:, [100, 3000]].unbind(1)
     boost_db = 20 * (high / low).log10()
     assert -0.1 < boost_db.min() < 3
@@ -90,7 +101,15 @@ def test_frication_adds_two_sidebands_to_the_treble_of_clean_rows(frequency, cle
     torch.manual_seed(0)
     tone = torch.sin(2 * torch.pi * frequency * torch.arange(8000) / 16000).expand(32, -1)
     settings = {"wide_variation_probability": 1, "clean_probability": clean_probability}
-    _, clean = Remixer(16000, **NEUTRAL_SETTINGS | settings)(tone, tone)
+    _, clean = remix(tone, 0 * tone, **settings)
     magnitudes = torch.fft.rfft(clean * torch.hann_window(8000)).abs()
     is_line = magnitudes > 0.01 * magnitudes.amax(1, keepdim=True)
     assert (is_line[:, 1:] & ~is_line[:, :-1]).sum(1).median() == line_count
+
+
+def test_generated_noise_replaces_some_rows_at_the_same_power():
+    torch.manual_seed(0)
+    speech, noise = torch.randn(2, 64, 4000) * torch.rand(64, 1)
+    generated = GeneratedNoise(16000, 0.25)(speech, noise)
+    assert 8 < (generated != noise).any(1).sum() < 24
+    torch.testing.assert_close(generated.norm(dim=1), noise.norm(dim=1))

@@ -11,7 +11,7 @@ import soundfile
 from dse_sb.audio import find_audio_files
 from dse_sb.corpora import demo
 from dse_sb.errors import TrainingError
-from dse_sb.training.components import build_components
+from dse_sb.training.construction import create_brain
 from dse_sb.training.recipe import load_recipe
 from recipes import runner
 from recipes.augmentation import run as augmentation
@@ -29,7 +29,7 @@ def read_table(path):
 
 @pytest.mark.parametrize("run", extractors.RUNS + lu2013.RUNS + augmentation.RUNS[:2], ids=lambda run: run.name)
 def test_overrides_of_each_run_take_effect(run):
-    hparams = build_components(load_recipe(run.recipe, runner.format_overrides(run.overrides))).hparams
+    hparams = vars(create_brain(load_recipe(run.recipe, runner.format_overrides(run.overrides))).hparams)
     assert {key: hparams[key] for key in run.overrides} == run.overrides
 
 

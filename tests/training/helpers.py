@@ -74,7 +74,8 @@ def assert_equal_tensors(actual, expected):
 
 
 def assert_equal_runs(directory, expected_directory):
-    assert_equal_tensors(read_state(directory)["objective"], read_state(expected_directory)["objective"])
+    for name in ("denoiser", "loss"):
+        assert_equal_tensors(read_state(directory)[name], read_state(expected_directory)[name])
     assert_equal_tensors(read_model_weights(directory), read_model_weights(expected_directory))
     actual, expected = (
         [row | {"elapsed_seconds": 0} for row in read_progress(path)["history"]]
@@ -84,7 +85,7 @@ def assert_equal_runs(directory, expected_directory):
 
 
 class UnstableLoss(torch.nn.MSELoss):
-    """NaN for a random share of the training batches."""
+    """NaN for a random fraction of the training batches."""
 
     def __init__(self, nan_probability):
         super().__init__()

@@ -48,15 +48,13 @@ def ranks(root):
 def test_ranks_stop_at_the_same_step_with_the_same_weights(root, ranks):
     assert len(ranks[0]["losses"]) == len(ranks[1]["losses"]) == read_progress(root / "run")["step"] > 0
     assert_equal_tensors(ranks[0]["weights"], ranks[1]["weights"])
-    assert_equal_tensors(
-        read_state(root / "run")["objective"]["denoiser.model.mean"], ranks[1]["weights"]["model.mean"]
-    )
+    assert_equal_tensors(read_state(root / "run")["denoiser"]["model.mean"], ranks[1]["weights"]["model.mean"])
 
 
 def test_speech_and_noise_differ_by_rank(ranks):
-    (first_noisy, first_clean), (second_noisy, second_clean) = (rank["batches"][0] for rank in ranks)
-    for first, second in ((first_clean, second_clean), (first_noisy - first_clean, second_noisy - second_clean)):
-        assert torch.cosine_similarity(first, second).abs().max() < 0.9
+    first, second = (rank["batches"][0] for rank in ranks)
+    for key in ("speech", "noise"):
+        assert torch.cosine_similarity(first[key], second[key]).abs().max() < 0.9
 
 
 def test_training_loss_is_the_mean_over_ranks(root, ranks):

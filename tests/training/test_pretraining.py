@@ -3,6 +3,7 @@ from itertools import islice, repeat
 import pytest
 import torch
 
+from dse_sb.data.batches import Batch
 from dse_sb.data.features import LogMelPowerSpectrumExtractor
 from dse_sb.errors import SettingError
 from dse_sb.models.denoiser import Denoiser
@@ -20,7 +21,8 @@ def create_denoiser():
 
 def create_batches(target_gain=1):
     clean = torch.randn(2, 2112, generator=torch.Generator().manual_seed(0)) * torch.linspace(0, 1, 2112)
-    return repeat((clean + 0.1 * clean.flip(1), target_gain * clean))
+    noisy, clean = map(EXTRACTOR.extract_features, (clean + 0.1 * clean.flip(1), target_gain * clean))
+    return repeat(Batch(noisy_features=noisy, clean_features=clean))
 
 
 def list_changed_layers(denoiser):

@@ -8,9 +8,18 @@ from hypothesis import strategies as st
 
 from dse_sb.cli import main
 from dse_sb.errors import SettingError
-from dse_sb.training.keys import RULES
 from dse_sb.training.recipe import describe_differences, load_recipe
-from dse_sb.training.recipe_files import find_recipe, list_shipped_recipes
+from dse_sb.training.schema import KEYS, list_shipped_recipes, read_recipe
+
+# As release 0.4.0 names them.
+STORED_DIRECTORY_NAMES = {
+    "dae_logmel": "3d7731f5",
+    "dae_logmel_augmented": "8937dd73",
+    "dae_logmag": "9e44d310",
+    "dae_power": "f6de72c0",
+    "waveunet": "12f2887e",
+    "dae_recurrent": "e54de614",
+}
 
 
 def load_settings(*tokens):
@@ -77,13 +86,21 @@ def test_learning_rate_keeps_its_value(lr):
         (["--download", "maybe"], "download must be true or false"),
         (["--snrs_db", "0,5"], "snrs_db must be a list of numbers"),
         (["--snrs_db", "[]"], "snrs_db must be a list of numbers"),
-        (["--precision", "fp16"], "precision must be one of"),
+        (["--precision", "fp8"], "precision must be one of"),
         (["--device", "gpu"], "device must be"),
         (["--n_mels", "many"], "n_mels must be an integer"),
         (["--model", "3"], "model must be"),
         (["--opt_class", "{lr: 0.1}"], "opt_class must not have the argument lr"),
         (["--fine_tuning_lr", "0.1"], "--fine_tuning_lr has an effect only with init_from"),
         (["--init_from", "pretrained", "--pretraining_steps", "5"], "pretraining_steps must be 0 with init_from"),
+        (["--lr.x", "1"], "lr is neither an object, a mapping nor a list"),
+        (["--modell.width", "1"], "Did you mean --model"),
+        (["--augmentations.3.stage", "noise"], "there is no entry '3'"),
+        (["--room_target", "dry", "--room_probability", "0"], "room_target has an effect only if room_probability"),
+        (["--measured_room_fraction", "1"], "only with rir_directory"),
+        (["--lr_annealing", "!name:a.b", "--warmup_steps", "9"], "warmup_steps has an effect only without"),
+        (["--speech_corpora", "{a: 0}"], "weights above 0"),
+        (["--debug", "--test_only"], "no run to test"),
         (["lr=0.1"], "unexpected argument 'lr=0.1'"),
     ],
 )
@@ -102,6 +119,24 @@ def test_mapping_is_merged_and_tagged_node_replaces():
     settings = load_settings("--model", "{band_count: 3}", "--loss", "!new:torch.nn.L1Loss")
     assert settings["model"]["arguments"] == load_settings()["model"]["arguments"] | {"band_count": 3}
     assert settings["loss"] == {"class": "torch.nn.L1Loss", "arguments": {}}
+
+
+def test_dotted_override_sets_one_argument():
+    tokens = ["--model.width", "64", "--model.band_counts", "8", "2", "--remixer.snr_jitter_db=3", "--loss.own", "a"]
+    default, settings = (load_recipe("dae_recurrent", arguments).settings for arguments in ([], tokens))
+    assert describe_differences(default, settings) == [
+        "remixer.snr_jitter_db: 2.5 -> 3",
+        "model.width: 48 -> 64",
+        "model.band_counts: [16, 4, 4] -> [8, 2]",
+        'loss.own: null -> "a"',
+    ]
+    entries = load_recipe("dae_logmel_augmented", ["--augmentations.0.transform.speeds", "80", "120"]).settings
+    assert entries["augmentations"][0]["transform"]["arguments"]["speeds"] == [80, 120]
+
+
+@pytest.mark.parametrize(("name", "expected"), STORED_DIRECTORY_NAMES.items())
+def test_shipped_recipe_keeps_the_directory_of_its_stored_runs(name, expected):
+    assert load_recipe(name).get_output_directory().name == expected
 
 
 def test_fine_tuning_lowers_the_default_learning_rate_only():
@@ -141,7 +176,7 @@ def test_invalid_recipe_is_refused(tmp_path, text, message):
 
 
 def test_value_in_the_file_is_checked(tmp_path):
-    text = find_recipe("dae_logmel").read_text().replace("download: false", "download: no")
+    text = read_recipe("dae_logmel")[1].replace("download: false", "download: no")
     (tmp_path / "edited.yaml").write_text(text)
     with pytest.raises(SettingError, match="download must be true or false"):
         load_recipe(str(tmp_path / "edited.yaml"))
@@ -149,7 +184,7 @@ def test_value_in_the_file_is_checked(tmp_path):
 
 def test_comment_before_a_tagged_list_item_is_harmless(tmp_path):
     addition = "layers:  # comment\n  - !new:torch.nn.Dropout\n    p: 0.5\n"
-    (tmp_path / "edited.yaml").write_text(find_recipe("dae_logmel").read_text() + addition)
+    (tmp_path / "edited.yaml").write_text(read_recipe("dae_logmel")[1] + addition)
     layers = load_recipe(str(tmp_path / "edited.yaml")).settings["layers"]
     assert layers == [{"class": "torch.nn.Dropout", "arguments": {"p": 0.5}}]
 
@@ -163,7 +198,7 @@ def test_unknown_recipe_lists_the_shipped_ones(capsys):
 def test_help_lists_every_key_with_its_default(name, capsys):
     assert main(["train", name, "--help"]) == 0
     output = capsys.readouterr().out
-    assert all(f"\n--{key} " in output or f"\n--{key}\n" in output for key in RULES)
+    assert all(f"\n--{key} " in output or f"\n--{key}\n" in output for key in KEYS)
     assert f"--seed {load_recipe(name).settings['seed']}  # " in output
 
 

@@ -3,6 +3,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import sys
 from unittest.mock import Mock
@@ -169,7 +170,7 @@ def test_full_disk_stops_with_a_message_and_the_run_continues(corpus, finished_r
     with monkeypatch.context() as patcher:
         patcher.setattr(os, "fsync", Mock(side_effect=[None] * 4 + [OSError(errno.ENOSPC, "No space left")]))
         assert train_without_test(corpus, tmp_path) == 1
-    assert "No space left. Its checkpoints are intact" in capsys.readouterr().err
+    assert re.search("No space left.*Its checkpoints are intact", capsys.readouterr().err)
     assert train_without_test(corpus, tmp_path) == 0
     assert "Continuing from epoch" in capsys.readouterr().err
     assert_equal_runs(tmp_path, finished_run)

@@ -10,7 +10,7 @@ import torch
 from dse_sb import Enhancer
 from dse_sb.cli import main
 from dse_sb.inference.model_directory import load_denoiser
-from dse_sb.training.components import build_components
+from dse_sb.training.construction import create_brain
 from dse_sb.training.recipe import load_recipe
 from tests.training.helpers import read_progress, train_without_test
 
@@ -38,7 +38,7 @@ def test_regression_is_one_override(corpus, tmp_path, recipe):
 
 @each_recipe
 def test_result_does_not_depend_on_the_block_count_and_silence_stays_silent(recipe):
-    denoiser = build_components(load_recipe(recipe)).objective.denoiser.eval()
+    denoiser = create_brain(load_recipe(recipe, ["--device=cpu"])).denoiser.eval()
     waveform, state = 0.1 * torch.randn(2, 9 * denoiser.block_samples), denoiser.create_state(2)
     expected, outputs = denoiser.process_blocks(waveform, *state)[0], []
     for chunk in waveform.split([count * denoiser.block_samples for count in (1, 3, 5)], 1):
@@ -49,10 +49,9 @@ def test_result_does_not_depend_on_the_block_count_and_silence_stays_silent(reci
 
 
 def test_documented_extension_trains_and_enhances(corpus, tmp_path, monkeypatch):
-    blocks = dict(re.findall(r"```(python|yaml)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL))
-    common_keys = (ROOT / "hparams/dae_logmag.yaml").read_text().partition("# Method")[0]
+    blocks = dict(re.findall(r"```(python|yaml)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[:2])
     (tmp_path / "my_method.py").write_text(blocks["python"])
-    (tmp_path / "my_recipe.yaml").write_text(common_keys + blocks["yaml"])
+    (tmp_path / "my_recipe.yaml").write_text(blocks["yaml"])
     monkeypatch.setattr(sys, "path", [*sys.path])
     directory = tmp_path / "run"
     assert train_without_test(corpus, directory, recipe=str(tmp_path / "my_recipe.yaml"), hidden_sizes=None) == 0
@@ -72,4 +71,4 @@ def test_documented_extension_trains_and_enhances(corpus, tmp_path, monkeypatch)
 def test_documented_overrides_change_the_recipe(overrides):
     default, changed = (load_recipe("dae_logmel", tokens) for tokens in ([], overrides.split()))
     assert any(changed.settings[key] != default.settings[key] for key in ("extractor", "model", "loss", "pretraining"))
-    assert build_components(changed).objective.denoiser(torch.randn(1, 3000)).isfinite().all()
+    assert create_brain(changed).denoiser.cpu()(torch.randn(1, 3000)).isfinite().all()

@@ -16,7 +16,7 @@ if __name__ == "__main__":
 
     def record_batch(brain, batch):
         brains[:] = [brain]
-        batches.append(batch)
+        batches.append({key: batch[key] for key in ("speech", "noise")})
         losses.append(fit_batch(brain, batch))
         return losses[-1]
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-import scipy.fft
+import scipy.signal
 import torch
 import torch.nn.functional as F
 from speechbrain.augment import time_domain
 from torch import Tensor
 
 from dse_sb.corpora import read_manifest
-from dse_sb.data.augmentation_adapters import (
+from dse_sb.data.augmentation.adapters import (
     STAGES,
     Adapter,
     PinkNoiseAdapter,
@@ -76,7 +76,7 @@ class AddNoiseAdapter(SourceAdapter):
 
 
 class AddReverbAdapter(SourceAdapter):
-    """Makes the convolution linear and causal, with the direct path at lag 0 and one known gain for all rows.
+    """Replaces AddReverb's circular convolution by a linear one, with the direct path at lag 0 and a known gain.
 
     At the stage `mixture` the direct path has a gain of 1, so that it is the dry target. Elsewhere the response
     has unit energy.
@@ -86,6 +86,7 @@ class AddReverbAdapter(SourceAdapter):
 
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
         """Read the manifest."""
+        check_setting(type(self.transform) is time_domain.AddReverb, "a subclass of AddReverb is not supported")
         check_setting(self.transform.csv_file is not None, "csv_file must name a manifest of room impulse responses")
         check_setting(self.transform.rir_scale_factor > 0, "rir_scale_factor must be above 0")
         super().prepare(reader, segment_samples)
@@ -93,7 +94,7 @@ class AddReverbAdapter(SourceAdapter):
     def draw_response(self, sample_count: int) -> Tensor:
         """Return at most `sample_count` taps of a random response, from its peak on."""
         assert self.source is not None
-        response = torch.from_numpy(self.source.draw_recording(derive_generator()))
+        response = torch.from_numpy(self.source.draw_response(derive_generator()))
         if (factor := self.transform.rir_scale_factor) != 1:
             response = F.interpolate(response[None, None], scale_factor=factor, mode="linear")[0, 0]
         response = response[int(np.abs(response.numpy()).argmax()) :][:sample_count]
@@ -102,21 +103,7 @@ class AddReverbAdapter(SourceAdapter):
 
     def __call__(self, waveforms: Tensor) -> Tensor:
         """Convolve all rows with one response."""
-        sample_count = waveforms.shape[1]
-        response = self.draw_response(sample_count)
-        transform = copy_transform(
-            self.transform,
-            _load_rir=lambda _: response[None, :, None],
-            rir_scale_factor=1,
-            reverb_sample_rate=self.transform.clean_sample_rate,
+        response = self.draw_response(waveforms.shape[1]).numpy()
+        return torch.from_numpy(
+            scipy.signal.fftconvolve(waveforms.numpy(), response[None], axes=1)[:, : waveforms.shape[1]]
         )
-        # AddReverb's convolution is circular, so the tail needs padding.
-        padding = scipy.fft.next_fast_len(sample_count + len(response), real=True) - sample_count
-        outputs = transform(F.pad(waveforms, (0, padding)))[:, :sample_count]
-        # AddReverb rescales each row. One sample of the plain convolution reveals that gain.
-        for waveform, output in zip(waveforms, outputs, strict=True):
-            index = int(np.abs(output.numpy()).argmax())
-            history = waveform[: index + 1].flip(0)[: len(response)]
-            if output[index] != 0:
-                output *= history.dot(response[: len(history)]) / output[index]
-        return outputs

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dse_sb.data.checks import check_positive_integers
-from dse_sb.data.extractor import TrainableExtractor
+from dse_sb.data.features.base import TrainableExtractor
 from dse_sb.data.framing import ShortTimeFourierTransform, compute_bin_power
 from dse_sb.data.noise import DEMANDNoiseDataset
 from dse_sb.errors import SettingError

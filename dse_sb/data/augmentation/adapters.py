@@ -33,7 +33,7 @@ def draw_uniform(low: float, high: float) -> float:
 
 
 class Adapter:
-    """Applies `transform` to `[rows, time]`: one row, or at the stage `pair` the noisy and the clean row.
+    """Applies `transform` to `[rows, time]`: one row, or at the stage `pair` the speech and the noise.
 
     This base class serves a user's own transform.
 
@@ -119,7 +119,7 @@ class ResampleAdapter(Adapter):
 
 
 class DegradationAdapter(Adapter):
-    """DropBitResolution, and the base of the other transforms that destroy information."""
+    """DropBitResolution and Codec, and the base of the other transforms that destroy information."""
 
     stages = ("noise", "mixture")
     refusal = "the model would be trained to reproduce the damage"
@@ -158,12 +158,12 @@ class DoClipAdapter(DegradationAdapter):
     """Undoes the gain of 1 / level that DoClip gives the samples it does not clip."""
 
     def prepare(self, reader: AudioReader, segment_samples: int) -> None:
-        """Refuse a level that is not a share of the peak."""
+        """Refuse a level that is not a fraction of the peak."""
         low, high = self.transform.clip_low, self.transform.clip_high
         check_setting(0 < low <= high <= 1, f"expected 0 < clip_low <= clip_high <= 1, got {low} and {high}")
 
     def __call__(self, waveforms: Tensor) -> Tensor:
-        """Clip at a random share of the peak."""
+        """Clip at a random fraction of the peak."""
         level = draw_uniform(self.transform.clip_low, self.transform.clip_high)
         return copy_transform(self.transform, clip_low=level, clip_high=level)(waveforms).mul_(level)
 
@@ -180,8 +180,12 @@ class RandAmpAdapter(Adapter):
         check_setting(0 < low <= high, f"expected 0 < amp_low <= amp_high, got {low} and {high}")
 
     def __call__(self, waveforms: Tensor) -> Tensor:
-        """Set the peak over all rows."""
-        return self.transform(waveforms.reshape(1, -1)).reshape(waveforms.shape)
+        """Set the peak of the sum of the rows."""
+        if len(waveforms) == 1:
+            return self.transform(waveforms)
+        mixture = waveforms.sum(0, keepdim=True)
+        peak = float(mixture.abs().max())
+        return waveforms * (self.transform(mixture).abs().max() / peak) if peak else waveforms
 
 
 class ChannelAdapter(Adapter):
@@ -223,7 +227,7 @@ class ChannelSwapAdapter(ChannelAdapter):
 
 
 class CutCatAdapter(Adapter):
-    """Acts on the batch, as `[batch, time, (noisy, clean, is not padding)]`."""
+    """Acts on the batch, as `[batch, time, (speech, noise, is not padding)]`."""
 
     stages = ("pair",)
     refusal = "it splices the rows of a batch, and has to cut both sides at the same samples"

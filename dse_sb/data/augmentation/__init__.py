@@ -2,18 +2,18 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from speechbrain.augment import time_domain
-from torch import Tensor
 
-from dse_sb.data import augmentation_adapters as adapters
-from dse_sb.data.augmentation_adapters import STAGES
-from dse_sb.data.augmentation_sources import AddNoiseAdapter, AddReverbAdapter, SourceAdapter
+from dse_sb.data.augmentation import adapters
+from dse_sb.data.augmentation.adapters import STAGES
+from dse_sb.data.augmentation.codec import Codec
+from dse_sb.data.augmentation.sources import AddNoiseAdapter, AddReverbAdapter, SourceAdapter
 from dse_sb.data.checks import check_setting
 from dse_sb.data.noise import compute_power
 from dse_sb.data.noise_source import NoiseSource
@@ -34,6 +34,7 @@ ADAPTERS: dict[Any, type[adapters.Adapter]] = {
     time_domain.ChannelSwap: adapters.ChannelSwapAdapter,
     time_domain.CutCat: adapters.CutCatAdapter,
     time_domain.DropBitResolution: adapters.DegradationAdapter,
+    Codec: adapters.DegradationAdapter,
     time_domain.SignFlip: adapters.SignFlipAdapter,
     time_domain.pink_noise_like: adapters.PinkNoiseAdapter,
 }
@@ -47,14 +48,16 @@ def has_signal(waveforms: np.ndarray) -> bool:
     return compute_power(waveforms[:, :PREFIX_SAMPLES]) > SILENCE_POWER or compute_power(waveforms) >= MIN_POWER
 
 
-def call_seeded(function: Callable[[Tensor], Tensor], waveforms: Tensor, seed: int, seeds_python: bool) -> Tensor:
-    """Call `function` with torch's global generator seeded, and Python's too if `seeds_python`, then restore them."""
+@contextmanager
+def seed_global_generators(generator: np.random.Generator, seeds_python: bool = False) -> Iterator[None]:
+    """Seed torch's CPU generator from `generator`, and Python's too if `seeds_python`, and restore them afterwards."""
+    seed = int(generator.random() * 2**32)
     torch_state, python_state = torch.default_generator.get_state(), random.getstate() if seeds_python else None
     try:
         torch.default_generator.manual_seed(seed)
         if python_state:
             random.seed(seed)
-        return function(waveforms)
+        yield
     finally:
         torch.default_generator.set_state(torch_state)
         if python_state:
@@ -66,8 +69,8 @@ class Augmentation:
 
     Args:
         transform: An item of `speechbrain.augment.time_domain`, or any callable that maps `[1, time]` to `[1, time]`.
-        stage: `speech` or `noise` before mixing, `pair` for both sides with one draw, or `mixture` for the input.
-        probability: The share of segments that it is applied to; for CutCat, the share of batches.
+        stage: `speech` or `noise` before mixing, `pair` for both with one draw, or `mixture` for the input.
+        probability: The fraction of segments that it is applied to; for CutCat, that of batches.
 
     Raises:
         SettingError: `transform` would corrupt the target at `stage`, or an argument is invalid.
@@ -109,8 +112,8 @@ class Augmentation:
         if not has_signal(waveforms):
             return waveforms
         tensor = torch.from_numpy(waveforms.copy() if self.has_user_code else waveforms)
-        with self.name_errors():
-            tensor = call_seeded(self.adapter, tensor, int(generator.random() * 2**32), self.seeds_python)
+        with self.name_errors(), seed_global_generators(generator, self.seeds_python):
+            tensor = self.adapter(tensor)
             result = (tensor.detach().float() if self.has_user_code else tensor).numpy()
             if type(self.adapter) is adapters.Adapter:
                 check_setting(
@@ -134,7 +137,7 @@ def parse_augmentations(entries: Sequence[Any]) -> list[Augmentation]:
     return [entry if isinstance(entry, Augmentation) else Augmentation(**entry) for entry in entries]
 
 
-class Selection(list[Augmentation]):
+class AugmentationChain(list[Augmentation]):
     """The augmentations that were drawn for one stage of one segment, in order."""
 
     def has_channel_augmentation(self) -> bool:
@@ -150,7 +153,7 @@ class Selection(list[Augmentation]):
         channel_entries = [entry for entry in self if isinstance(entry.adapter, adapters.ChannelAdapter)]
         for entry in channel_entries:
             waveform = entry.apply(waveform[None], generator)[0]
-        mono_entries = Selection(entry for entry in self if entry not in channel_entries)
+        mono_entries = AugmentationChain(entry for entry in self if entry not in channel_entries)
         return mono_entries.augment_rows(downmix_channels(waveform)[None], generator)[0]
 
     def augment_rows(self, waveforms: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -168,18 +171,18 @@ class Augmenter:
     """
 
     def __init__(self, augmentations: Sequence[Any], reader: AudioReader, segment_samples: int) -> None:
-        self.stages = {stage: Selection() for stage in (*STAGES, "batch")}
+        self.stages = {stage: AugmentationChain() for stage in (*STAGES, "batch")}
         for entry in parse_augmentations(augmentations):
             with entry.name_errors():
                 entry.adapter.prepare(reader, segment_samples)
             if entry.probability > 0:
                 self.stages["batch" if isinstance(entry.adapter, adapters.CutCatAdapter) else entry.stage].append(entry)
 
-    def list_noise_sources(self) -> list[NoiseSource]:
-        """Return the files that AddNoise and AddReverb draw from."""
-        all_adapters = (entry.adapter for selection in self.stages.values() for entry in selection)
+    def list_noise_sources(self, *stages: str) -> list[NoiseSource]:
+        """Return the files that AddNoise and AddReverb draw from at `stages`."""
+        all_adapters = (entry.adapter for stage in stages for entry in self.stages[stage])
         return [adapter.source for adapter in all_adapters if isinstance(adapter, SourceAdapter) and adapter.source]
 
-    def draw_selection(self, stage: str, generator: np.random.Generator) -> Selection:
+    def draw_chain(self, stage: str, generator: np.random.Generator) -> AugmentationChain:
         """Draw which entries of `stage` apply."""
-        return Selection(entry for entry in self.stages[stage] if generator.random() < entry.probability)
+        return AugmentationChain(entry for entry in self.stages[stage] if generator.random() < entry.probability)

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dse_sb.data.checks import check_positive_integers
-from dse_sb.data.extractor import BaseExtractor, Label, Sample, TrainableExtractor, convert_sample
+from dse_sb.data.features.base import BaseExtractor, Label, Sample, TrainableExtractor, convert_sample
+from dse_sb.data.features.spectral import SpectralExtractor
 from dse_sb.data.framing import overlap_add, split_frames, sum_overlaps
 from dse_sb.data.noise import DEMANDNoiseDataset
-from dse_sb.data.spectral_extractor import SpectralExtractor
 from dse_sb.errors import SettingError
 
 __all__ = [
