@@ -10,9 +10,9 @@ import torch
 from benchmarks.harness import Case, Context
 from dse_sb.inference.export import export_onnx, export_speechbrain
 from dse_sb.inference.graph import StatefulFunction, silence_exporter
+from dse_sb.inference.graph_network import GraphNetwork
 from dse_sb.inference.model_directory import load_denoiser, save_model_directory
-from dse_sb.inference.network import Network
-from dse_sb.inference.onnx_network import OnnxNetwork
+from dse_sb.inference.network import Network, find_backend
 from dse_sb.inference.torch_network import TorchNetwork
 from dse_sb.training.construction import create_brain
 from dse_sb.training.recipe import load_recipe
@@ -34,7 +34,7 @@ def export_directly(model_directory: Path, path: Path) -> None:
     state, block_samples = denoiser.create_state(1), denoiser.block_samples
     shapes: tuple[object, ...] = ({1: block_samples * torch.export.Dim("block_count")}, tuple({} for _ in state))
     module, inputs = (
-        StatefulFunction(denoiser, denoiser.process_blocks, state),
+        StatefulFunction(TorchNetwork(denoiser)),
         (torch.zeros(1, 5 * block_samples), state),
     )
     with silence_exporter():
@@ -50,7 +50,8 @@ def run_blocks(network: Network, blocks: np.ndarray) -> None:
 
 def create_cases(context: Context) -> Iterator[Case]:
     """Yield the cases. Export does not depend on the scale, and is timed only at scale 1."""
-    path = context.work_directory / "model.onnx"
+    path, backend = context.work_directory / "model.onnx", find_backend()
+    assert backend is not None
     for directory in save_recipe_models(context.work_directory):
         run_export = partial(export_onnx, directory, path)
         run_export()
@@ -59,7 +60,7 @@ def create_cases(context: Context) -> Iterator[Case]:
         blocks = 0.1 * np.random.default_rng(0).standard_normal((block_count, 1, denoiser.block_samples), np.float32)
         run_graph, run_module = (
             partial(run_blocks, network, blocks)
-            for network in (OnnxNetwork(path.read_bytes()), TorchNetwork(denoiser, False))
+            for network in (GraphNetwork(backend, path.read_bytes()), TorchNetwork(denoiser))
         )
         yield Case(f"{directory.name}, exported graph block by block", run_graph, "torch module", run_module)
         if context.scale == 1:

@@ -1,26 +1,29 @@
 """The public interface for enhancing arrays, files and live audio."""
 
 import os
-from collections.abc import Iterable, Iterator
-from numbers import Integral, Real
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dse_sb.errors import AudioError, SettingError
+from dse_sb.errors import AudioError, ModelError, SettingError
+from dse_sb.inference.attenuation import check_max_attenuation
 from dse_sb.inference.file_enhancement import enhance_file
-from dse_sb.inference.model_settings import ModelSettings, read_model_settings
+from dse_sb.inference.model_probes import find_network_kind
+from dse_sb.inference.model_settings import ModelKind, ModelSettings, read_model_settings
 from dse_sb.inference.network import Network, load_network
-from dse_sb.inference.pipeline import build_pipeline
+from dse_sb.inference.pipeline import Pipeline
 from dse_sb.inference.samples import (
     check_sample_rate,
     convert_to_array,
     get_channel_count,
     restore_container,
 )
-from dse_sb.inference.stages import Stage
 from dse_sb.inference.stream import Stream
+from dse_sb.inference.stream_batch import process_frames
 
 MAX_SURROUND_CHANNEL_COUNT = 8
 # The duration of one network call, which bounds the memory. Longer calls are no faster.
@@ -43,44 +46,62 @@ class Enhancer:
         thread_count: int | None = None,
         max_attenuation_db: float | None = None,
         link_channels: bool = True,
+        dereverb: float | None = 0.0,
     ) -> None:
         if thread_count is not None and not (isinstance(thread_count, Integral) and thread_count >= 1):
             raise SettingError(f"thread_count must be a positive integer or None, not {thread_count!r}")
-        if max_attenuation_db is not None and not (isinstance(max_attenuation_db, Real) and max_attenuation_db >= 0):
-            raise SettingError(f"max_attenuation_db must be a number of at least 0 or None, not {max_attenuation_db!r}")
-        self.settings, self.network, self.sample_rate = settings, network, settings.sample_rate
+        check_max_attenuation(max_attenuation_db)
+        self.kind = settings.kind or find_network_kind(network, settings.block_samples, settings.input_bin_count, False)
+        self.settings, self.network, self.sample_rate = replace(settings, kind=self.kind), network, settings.sample_rate
+        self.dereverb, self.supports_dereverb = settings.check_dereverb(dereverb), "dereverb" in settings.state_indices
         self.thread_count = thread_count or os.process_cpu_count() or 1
         self.max_attenuation_db, self.link_channels = max_attenuation_db, link_channels
 
     @classmethod
     def from_pretrained(
         cls,
-        source: str | Path | None = "pretrained",
+        source: str | Path | None = "live",
         *,
+        dereverb: float | None = 0.0,
         device: str = "cpu",
         thread_count: int | None = None,
         max_attenuation_db: float | None = None,
         link_channels: bool = True,
         trust_model_code: bool = False,
     ) -> Self:
-        """Load the model directory `source`, by default the shipped model.
+        """Load the model `source`.
 
         Args:
-            source: A model directory, or "pretrained".
+            source: "live" or "pretrained" for the shipped causal model, "studio" for the shipped offline model, a model
+                directory, or the name of a Hugging Face repository.
+            dereverb: The amount of reverberation to remove, from 0 to 1.
             device: A torch device. Any but "cpu" runs the model on torch.
-            thread_count: Number of channels or files that are enhanced at once; by default the number of cores.
+            thread_count: Number of channels, windows or files in progress at once; by default the number of cores.
             max_attenuation_db: The most by which noise is lowered, in dB. 0 returns the input; None is no limit.
             link_channels: Whether all channels get the same filter, which keeps a stereo image. Pass False if the
                 channels are unrelated tracks.
             trust_model_code: Whether to import classes from outside `dse_sb` that the directory names.
         """
-        settings = read_model_settings("pretrained" if source is None else source)
+        settings = read_model_settings("live" if source is None else source)
         network = load_network(settings, str(device), trust_model_code)
-        return cls(settings, network, thread_count, max_attenuation_db, link_channels)
+        return cls(settings, network, thread_count, max_attenuation_db, link_channels, dereverb)
 
     def create_stream(self, sample_rate: int, channel_count: int | None = None) -> Stream:
         """Return an independent stream for live audio at `sample_rate` Hz. The first chunk can set `channel_count`."""
+        if self.kind == ModelKind.OFFLINE:
+            raise ModelError(
+                f"the model in {self.settings.directory} is offline: its output depends on later audio, or on how the "
+                "audio is divided, so it cannot stream. Use enhance_waveform or enhance_file, or the model live"
+            )
         return self._create_stream(check_sample_rate(sample_rate), channel_count, 1)
+
+    def process_frames(self, streams: Sequence[Stream], frames: Sequence[Any]) -> list[Any]:
+        """Return `stream.process_frame(frame)` for each pair, computed in shared network calls.
+
+        The streams may differ from call to call. A frame of None skips its stream, and its result is None. The result
+        of an invalid frame is its `AudioError`, which is not raised, and its stream is unchanged.
+        """
+        return process_frames(streams, frames)
 
     def enhance_waveform(self, waveform: Any, sample_rate: int) -> Any:
         """Enhance `waveform`, `[time]` or `[time, channels]` at `sample_rate` Hz, and return the same type and shape.
@@ -126,11 +147,13 @@ class Enhancer:
         )
 
     def _create_stream(self, sample_rate: int, channel_count: int | None, thread_count: int) -> Stream:
-        def build_stage(count: int) -> tuple[Stage, int]:
-            return build_pipeline(self.settings, self.network, sample_rate, count, self.link_channels, thread_count)
+        def create_pipeline(count: int, dereverb: float) -> Pipeline:
+            return Pipeline(self.settings, self.network, sample_rate, count, self.link_channels, thread_count, dereverb)
 
-        noisy_share = 0.0 if self.max_attenuation_db is None else 10 ** (-float(self.max_attenuation_db) / 20)
-        return Stream(build_stage, sample_rate, channel_count, self._get_slice_samples(sample_rate), noisy_share)
+        slice_samples = self._get_slice_samples(sample_rate)
+        return Stream(
+            create_pipeline, sample_rate, channel_count, slice_samples, self.max_attenuation_db, self.dereverb
+        )
 
     def _get_slice_samples(self, sample_rate: int) -> int:
         return round(sample_rate * (SPECTRAL_SLICE_SECONDS if self.settings.is_spectral else WAVEFORM_SLICE_SECONDS))

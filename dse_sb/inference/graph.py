@@ -2,8 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import onnx_ir as ir
 import onnxscript.optimizer
@@ -12,15 +13,19 @@ from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 
 from dse_sb.errors import ModelError
+from dse_sb.inference.model_directory import TIMING_FIELDS
+from dse_sb.inference.torch_network import TorchNetwork
+
+EXAMPLE_BATCH_SIZE, EXAMPLE_BLOCK_COUNT = 3, 5
 
 
 class StatefulFunction(nn.Module):
-    """`function(input, *state)` as a module whose state is an offset from `initial_state`, and so starts at zero."""
+    """The function of `network` as a module whose state is an offset from the initial state, and so starts at zero."""
 
-    def __init__(self, owner: nn.Module, function: Callable[..., Sequence[Tensor]], initial_state: Sequence[Tensor]):
+    def __init__(self, network: TorchNetwork) -> None:
         super().__init__()
-        self.owner, self.function = owner, function
-        self.offsets = [tensor.detach() if tensor.any() else None for tensor in initial_state]
+        self.denoiser, self.function = network.denoiser, network.function
+        self.offsets = [tensor.detach() if tensor.any() else None for tensor in network.create_state(1)]
 
     def forward(self, values: Tensor, state: list[Tensor]) -> tuple[Tensor, ...]:
         """Return `(output, *state)`."""
@@ -28,9 +33,15 @@ class StatefulFunction(nn.Module):
         return output, *self.add_offsets(new_state, -1)
 
     def add_offsets(self, state: Sequence[Tensor], sign: int) -> list[Tensor]:
-        """Return `state + sign * initial_state`."""
-        pairs = zip(state, self.offsets, strict=True)
-        return [tensor if offset is None else tensor + sign * offset for tensor, offset in pairs]
+        """Return `state + sign * initial_state`. Axis 1 of each tensor may hold several streams."""
+        tensors = list(state)
+        for index, offset in enumerate(self.offsets):
+            if offset is not None and offset.ndim < 2:
+                tensors[index] = tensors[index] + sign * offset
+            elif offset is not None:
+                streams = tensors[index].unflatten(1, (-1, offset.shape[1]))
+                tensors[index] = (streams + sign * offset[:, None]).flatten(1, 2)
+        return tensors
 
 
 @contextmanager
@@ -46,28 +57,37 @@ def silence_exporter() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def export_graph(
-    module: StatefulFunction,
-    example: Tensor,
-    state: Sequence[Tensor],
-    name: str,
-    unit: int,
-    metadata: Mapping[str, str],
-) -> bytes:
-    """Return `module` as a serialized ONNX model that maps `name, state_0, ...` to `enhanced, next_state_0, ...`.
+def scale_dimension(dimension: Any, factor: int) -> Any:
+    """Return `factor` times a `torch.export.Dim`. The exporter treats a product with 1 as another dimension."""
+    return factor * dimension if factor > 1 else dimension
 
-    Axis 1 of the first input and output has any length that is a multiple of `unit`.
+
+def export_graph(network: TorchNetwork, has_batch_axis: bool = False) -> bytes:
+    """Return `network` as a serialized ONNX model that maps `spectrum, state_0, ...` to `enhanced, next_state_0, ...`.
+
+    The first input is `waveform` for a network that is not spectral. Its axis 1 holds any number of blocks. If
+    `has_batch_axis`, its axis 0 and axis 1 of each state tensor hold any number of streams.
     """
+    denoiser, batch_size = network.denoiser, EXAMPLE_BATCH_SIZE if has_batch_axis else 1
+    name, unit = ("spectrum", 1) if network.bin_count else ("waveform", denoiser.block_samples)
+    example = torch.zeros(
+        batch_size, EXAMPLE_BLOCK_COUNT * unit, *((2, network.bin_count) if network.bin_count else ())
+    )
+    state = [torch.zeros_like(tensor) for tensor in network.create_state(batch_size)]
     state_names = [f"state_{index}" for index in range(len(state))]
-    block_count = torch.export.Dim("block_count")
+    input_axes = {1: scale_dimension(torch.export.Dim("block_count"), unit)}
+    state_axes: list[dict[int, Any]] = [{} for _ in state]
+    if has_batch_axis:
+        input_axes[0] = torch.export.Dim("batch_size")
+        state_axes = [{1: scale_dimension(input_axes[0], tensor.shape[1] // batch_size)} for tensor in state]
     try:
         with silence_exporter():
             program = torch.onnx.export(
-                module.eval(),
-                (example, [torch.zeros_like(tensor) for tensor in state]),
+                StatefulFunction(network).eval(),
+                (example, state),
                 input_names=[name, *state_names],
                 output_names=["enhanced", *(f"next_{state_name}" for state_name in state_names)],
-                dynamic_shapes=({1: block_count * unit if unit > 1 else block_count}, [{} for _ in state]),
+                dynamic_shapes=(input_axes, state_axes),
                 optimize=False,
                 verbose=False,
             )
@@ -83,7 +103,7 @@ def export_graph(
     passes.DeduplicateHashedInitializersPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)
     remove_debug_metadata(model.graph)
-    model.metadata_props.update(metadata)
+    model.metadata_props.update({key: str(getattr(denoiser, key)) for key in TIMING_FIELDS})
     return ir.to_proto(model).SerializeToString()
 
 

@@ -12,6 +12,8 @@ MAX_CHANNEL_COUNT = 64
 # 120 dB above full scale. The models' intermediate powers stay within float32 below it.
 MAX_AMPLITUDE = 1e6
 MAX_DOT_SIZE = 8192
+# The formats of a `memoryview` that holds interleaved int16 samples.
+PCM_FORMATS = ("B", "b", "h")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -43,15 +45,32 @@ def get_channel_count(shape: tuple[int, ...]) -> int:
     return shape[1] if len(shape) == 2 else 1
 
 
-def convert_to_array(audio: Any) -> np.ndarray:
-    """Return `audio`, which may be a torch tensor on any device, as a NumPy array."""
+def convert_to_array(audio: Any, channel_count: int = 1) -> np.ndarray:
+    """Return `audio` as a NumPy array. It may be a torch tensor, or the bytes of `channel_count` int16 channels."""
+    if isinstance(audio, bytes | bytearray) or (isinstance(audio, memoryview) and audio.format in PCM_FORMATS):
+        content = audio.tobytes() if isinstance(audio, memoryview) else audio
+        if len(content) % (2 * channel_count):
+            raise AudioError(
+                f"{len(content)} bytes are not a whole number of int16 samples for channel_count={channel_count}"
+            )
+        array = np.frombuffer(content, np.int16)
+        return array if channel_count == 1 else array.reshape(-1, channel_count)
     if (torch := sys.modules.get("torch")) and isinstance(audio, torch.Tensor):
         return (audio.float() if audio.dtype == torch.bfloat16 else audio).numpy(force=True)
-    return np.asarray(audio)
+    try:
+        return np.asarray(audio)
+    except ValueError as error:
+        raise AudioError(f"expected an array of samples: {error}") from error
 
 
 def restore_container(array: np.ndarray, original: Any) -> Any:
-    """Return `array` as a tensor like `original` if that is a torch tensor, and otherwise unchanged."""
+    """Invert `convert_to_array` for an `array` that was computed from `original`."""
+    if isinstance(original, bytes):
+        return array.tobytes()
+    if isinstance(original, bytearray):
+        return bytearray(array.tobytes())
+    if isinstance(original, memoryview):
+        return memoryview(array.reshape(-1).view(original.format) if original.format in PCM_FORMATS else array)
     if (torch := sys.modules.get("torch")) and isinstance(original, torch.Tensor):
         return torch.from_numpy(array).to(original)
     return array
@@ -68,6 +87,7 @@ def convert_to_float(array: np.ndarray, start_index: int = 0) -> np.ndarray:
     # For a live chunk, a sum of squares is the cheaper test. For a long one, BLAS would start threads.
     is_valid = samples.size <= MAX_DOT_SIZE and float(np.vdot(samples, samples)) <= MAX_AMPLITUDE**2
     if not is_valid and not np.abs(samples).max() <= MAX_AMPLITUDE:
+        samples = np.atleast_1d(samples)
         index = np.argwhere(~(np.abs(samples) <= MAX_AMPLITUDE))[0]
         raise AudioError(
             f"sample {start_index + index[0]} is {samples[tuple(index)]}: samples must not be NaN, infinite or above "

@@ -33,23 +33,23 @@ class SpectralFilter:
         self.model, self.bin_count, self.is_linked = model, bin_count, link_channels and channel_count > 1
         self.has_high_band = hop_samples > bin_count
         self.reference_band = slice(bin_count * 3 // 4, bin_count * 15 // 16)
-        self.analyze = Analyzer(channel_count, hop_samples, scale_samples)
-        self.synthesize, self.noisy_frames = Synthesizer(hop_samples, scale_samples), DelayLine()
+        self.analyzer = Analyzer(channel_count, hop_samples, scale_samples)
+        self.synthesizer, self.noisy_frames = Synthesizer(hop_samples, scale_samples), DelayLine()
 
-    def __call__(self, samples: np.ndarray) -> np.ndarray:
+    def __call__(self, samples: np.ndarray, is_final: bool = False) -> np.ndarray:
         """`[channels, n]` -> `[channels, m]`."""
-        noisy = self.analyze(samples)
-        enhanced = self.model(noisy[..., : self.bin_count])
+        noisy = self.analyzer(samples)
+        enhanced = self.model(noisy[..., : self.bin_count], is_final)
         if self.is_linked or self.has_high_band:
-            noisy = self.noisy_frames.exchange_items(noisy, enhanced.shape[1])
-            if self.is_linked:
-                enhanced = apply_common_filter(enhanced, noisy[..., : self.bin_count])
-            if self.has_high_band:
-                enhanced = self.add_high_band(enhanced, noisy)
-        return self.synthesize(enhanced)
+            enhanced = self.complete_spectrum(enhanced, self.noisy_frames.exchange_items(noisy, enhanced.shape[1]))
+        return self.synthesizer(enhanced)
 
-    def add_high_band(self, enhanced: np.ndarray, noisy: np.ndarray) -> np.ndarray:
-        """Return all bins: `enhanced`, followed by the higher bins of `noisy` times each frame's gain."""
+    def complete_spectrum(self, enhanced: np.ndarray, noisy: np.ndarray) -> np.ndarray:
+        """Link the channels of the model's result `enhanced`, and append the higher bins of `noisy` with their gain."""
+        if self.is_linked:
+            enhanced = apply_common_filter(enhanced, noisy[..., : self.bin_count])
+        if not self.has_high_band:
+            return enhanced
         enhanced_band = enhanced[..., self.reference_band].view(np.float32)
         noisy_band = noisy[..., self.reference_band].view(np.float32)
         enhanced_power, noisy_power = np.vecdot(enhanced_band, enhanced_band), np.vecdot(noisy_band, noisy_band)

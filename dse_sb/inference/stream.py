@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from dse_sb.errors import AudioError
+from dse_sb.inference.attenuation import AttenuationLimit
+from dse_sb.inference.pipeline import Pipeline
 from dse_sb.inference.samples import (
     check_channel_count,
     convert_from_float,
@@ -15,90 +17,176 @@ from dse_sb.inference.samples import (
     get_channel_count,
     restore_container,
 )
-from dse_sb.inference.stages import DelayLine, Stage
+from dse_sb.inference.stages import DelayLine
+
+# A model without a speech probability reports its gain over this much of the latest output.
+GAIN_SECONDS = 0.016
 
 
 class Stream:
-    """Enhances one recording chunk by chunk. Create it with `Enhancer.create_stream`, and use it from one thread.
+    """Enhances one recording piece by piece. Create it with `Enhancer.create_stream`, and use it from one thread.
 
-    The results of `process_chunk` and `flush_output`, concatenated, are aligned with the input and equally long.
+    Call either `process_frame`, whose output is delayed, or `process_chunk`, whose output is aligned.
 
     Attributes:
         sample_rate: Sample rate in Hz.
-        channel_count: Number of channels, or None until the first chunk has set it.
-        slice_samples: The longest input of one network call. A longer chunk is divided.
-        latency_samples: The most by which the total output is ever shorter than the total input.
+        channel_count: Number of channels, or None until the first input has set it.
+        slice_samples: The longest input of one network call. A longer one is divided.
+        latency_samples: The delay of `process_frame`, and the most by which `process_chunk` is ever behind.
+
+    Example:
+        >>> from dse_sb import Enhancer
+        >>> stream = Enhancer.from_pretrained().create_stream(16000)
+        >>> len(stream.process_frame(bytes(640))), stream.latency_samples
+        (640, 512)
     """
 
     def __init__(
         self,
-        build_stage: Callable[[int], tuple[Stage, int]],
+        create_pipeline: Callable[[int, float], Pipeline],
         sample_rate: int,
         channel_count: int | None,
         slice_samples: int,
-        noisy_share: float,
+        max_attenuation_db: float | None,
+        dereverb: float,
     ) -> None:
         if channel_count is not None:
             check_channel_count(channel_count)
-        self.sample_rate, self.channel_count = sample_rate, channel_count
-        self.slice_samples = slice_samples
-        self._build_stage, self._noisy_share, self._noisy_samples = build_stage, noisy_share, DelayLine()
-        self._stage, self.latency_samples = build_stage(channel_count or 1)
+        self.sample_rate, self.channel_count, self.slice_samples = sample_rate, channel_count, slice_samples
+        self._create_pipeline, self._max_attenuation_db, self._dereverb = create_pipeline, max_attenuation_db, dereverb
+        self._limit = AttenuationLimit(sample_rate)
+        self.reset_state()
+
+    def reset_state(self) -> None:
+        """Forget all audio, as for a new call. The channel count, `max_attenuation_db` and `dereverb` stay."""
+        channel_count = self.channel_count or 1
+        self.pipeline = self._create_pipeline(channel_count, self._dereverb)
+        self.latency_samples = self.pipeline.latency_samples
+        self._limit.set_limit(self._max_attenuation_db, is_faded=False)
+        self._noisy_samples = DelayLine()
+        self._output_queue = DelayLine(np.zeros((channel_count, self.latency_samples), np.float32))
         self._input_count = self._output_count = 0
-        self._is_flushed = False
-        self._last_chunk: Any = np.zeros((0, channel_count) if (channel_count or 1) > 1 else 0, np.float32)
+        self._probability_index = self.pipeline.settings.state_indices.get("speech_probability")
+        self._gain = 0.0
+        # The method that has received input: "process_frame", "process_chunk" or, at the end, "flush_output".
+        self._method_name: str | None = None
+        self._last_input: Any = np.zeros((0, channel_count) if channel_count > 1 else 0, np.float32)
+        self._last_array: np.ndarray = self._last_input
 
     @property
     def latency_seconds(self) -> float:
         """`latency_samples` in seconds."""
         return self.latency_samples / self.sample_rate
 
-    def process_chunk(self, chunk: Any) -> Any:
-        """Consume `chunk` and return the enhanced samples that are now complete, which may be none.
+    @property
+    def speech_probability(self) -> float:
+        """The probability, from 0 to 1, that the latest complete block holds speech in any channel."""
+        if self._probability_index is None:
+            return self._gain
+        return max(runner.get_state_value(self._probability_index) for runner in self.pipeline.runners)
 
-        `chunk` is a float, int16 or int32 array or tensor, `[time]` or `[time, channels]`, of any length. The result
-        has the same type and number of axes. An invalid chunk raises `AudioError` and leaves the stream unchanged.
+    @property
+    def max_attenuation_db(self) -> float | None:
+        """The most by which noise is lowered, in dB, or None. An assignment fades in within 20 ms."""
+        return self._max_attenuation_db
+
+    @max_attenuation_db.setter
+    def max_attenuation_db(self, value: float | None) -> None:
+        self._limit.set_limit(value, is_faded=self._output_count > 0)
+        self._max_attenuation_db = value
+
+    @property
+    def dereverb(self) -> float:
+        """The amount of reverberation that is removed, from 0 to 1. An assignment fades in over one block."""
+        return self._dereverb
+
+    @dereverb.setter
+    def dereverb(self, value: float | None) -> None:
+        self._dereverb = self.pipeline.settings.check_dereverb(value)
+        self.pipeline.set_dereverb(self._dereverb)
+
+    def process_frame(self, frame: Any) -> Any:
+        """Consume `frame` and return as many enhanced samples in the same type, late by `latency_samples`.
+
+        `frame` is a float, int16 or int32 array or tensor, `[time]` or `[time, channels]`, or the bytes of interleaved
+        int16 samples. It has any length. An invalid frame raises `AudioError` and leaves the stream unchanged.
         """
-        array = chunk if type(chunk) is np.ndarray else convert_to_array(chunk)
-        samples = convert_to_float(array, self._input_count)
-        if (channel_count := get_channel_count(array.shape)) != self.channel_count or self._is_flushed:
-            self._set_channel_count(channel_count)
-        self._input_count, self._last_chunk = self._input_count + len(array), chunk
-        rows = samples[None] if array.ndim == 1 else samples.T
-        if len(array) <= self.slice_samples:
-            enhanced = self._stage(rows)
-        else:
-            slices = np.array_split(rows, math.ceil(len(array) / self.slice_samples), 1)
-            enhanced = np.concatenate([self._stage(part) for part in slices], 1)
-        return self._finish_output(enhanced, rows, array)
+        rows = self.accept_input(frame, "process_frame")
+        return self.finish_frame(self.enhance_rows(rows), rows)
+
+    def process_chunk(self, chunk: Any) -> Any:
+        """Consume `chunk`, which is like a frame, and return the enhanced samples that are now complete, if any.
+
+        These results and that of `flush_output`, concatenated, are aligned with the input and equally long.
+        """
+        rows = self.accept_input(chunk, "process_chunk")
+        return self._convert_output(self._limit_attenuation(self.enhance_rows(rows), rows))
 
     def flush_output(self) -> Any:
-        """End the stream, and return the remaining samples in the type of the last chunk."""
-        array = convert_to_array(self._last_chunk)
-        padding = np.zeros((self.channel_count or 1, self.latency_samples), np.float32)
-        # The empty input collects the result of channels that run concurrently.
-        enhanced = np.concatenate([self._stage(padding), self._stage(padding[:, :0])], 1)
-        self._is_flushed = True
-        return self._finish_output(enhanced[:, : self._input_count - self._output_count], padding[:, :0], array)
+        """End the stream, and return the remaining samples in the type of the last input."""
+        padding = np.zeros((self.channel_count or 1, self.latency_samples - 1), np.float32)
+        output = padding[:, :0]
+        if self._input_count and self._method_name != "flush_output":
+            enhanced = self.pipeline.stage(padding, True)[:, : self._input_count - self._output_count]
+            output = self._limit_attenuation(enhanced, output)
+            if self._method_name == "process_frame":
+                output = self._output_queue.exchange_items(output, self.latency_samples)
+        self._method_name = "flush_output"
+        return self._convert_output(output)
 
-    def _set_channel_count(self, channel_count: int) -> None:
-        if self._is_flushed:
-            raise AudioError("the stream has ended with flush_output: create another one")
-        if self.channel_count is not None:
+    # The three steps of `process_frame`. `Enhancer.process_frames` replaces the second by one call for many streams.
+
+    def accept_input(self, audio: Any, method_name: str) -> np.ndarray:
+        """Check and count `audio`, which `method_name` has received, and return it as floats, `[channels, time]`."""
+        array = audio if type(audio) is np.ndarray else convert_to_array(audio, self.channel_count or 1)
+        samples = convert_to_float(array, self._input_count)
+        channel_count = 1 if array.ndim == 1 else get_channel_count(array.shape)
+        if channel_count != self.channel_count or method_name != self._method_name:
+            self._start_input(channel_count, method_name)
+        self._input_count += len(array)
+        self._last_input, self._last_array = audio, array
+        return samples[None] if array.ndim == 1 else samples.T
+
+    def enhance_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Pass `rows`, `[channels, time]`, through the pipeline."""
+        if rows.shape[1] <= self.slice_samples:
+            return self.pipeline.stage(rows)
+        starts = range(0, rows.shape[1], self.slice_samples)
+        return np.concatenate([self.pipeline.stage(rows[:, start : start + self.slice_samples]) for start in starts], 1)
+
+    def finish_frame(self, enhanced: np.ndarray, rows: np.ndarray) -> Any:
+        """Return the output for the frame `rows`, for which the pipeline has returned `enhanced`."""
+        limited = self._limit_attenuation(enhanced, rows)
+        return self._convert_output(self._output_queue.exchange_items(limited, rows.shape[1]))
+
+    def _start_input(self, channel_count: int, method_name: str) -> None:
+        if self._method_name == "flush_output":
+            raise AudioError("the stream has ended with flush_output: call reset_state, or create another one")
+        if self._method_name not in (None, method_name):
+            raise AudioError(f"{method_name} cannot follow {self._method_name} on one stream: call reset_state first")
+        if self.channel_count not in (None, channel_count):
             raise AudioError(
                 f"the stream has {self.channel_count} channels, but the chunk has {channel_count}: "
                 "expected [time, channels]"
             )
         check_channel_count(channel_count)
-        self.channel_count = channel_count
-        if channel_count > 1:
-            self._stage, self.latency_samples = self._build_stage(channel_count)
+        has_other_pipeline, self.channel_count = channel_count != (self.channel_count or 1), channel_count
+        if has_other_pipeline:
+            self.reset_state()
+        self._method_name = method_name
 
-    def _finish_output(self, enhanced: np.ndarray, noisy: np.ndarray, array: np.ndarray) -> Any:
-        """Limit the attenuation of `enhanced`, `[channels, time]`, and convert it to the form of the chunk `array`."""
+    def _limit_attenuation(self, enhanced: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Mix into `enhanced` the input that is aligned with it, where `rows` is the latest input."""
         self._output_count += enhanced.shape[1]
-        if self._noisy_share:
-            noisy = self._noisy_samples.exchange_items(noisy, enhanced.shape[1])
-            enhanced = self._noisy_share * noisy + (1 - self._noisy_share) * enhanced
-        output = convert_from_float(enhanced[0] if array.ndim == 1 else enhanced.T, array.dtype)
-        return output if array is self._last_chunk else restore_container(output, self._last_chunk)
+        noisy = self._noisy_samples.exchange_items(rows, enhanced.shape[1])
+        if self._probability_index is None and enhanced.size:
+            start = -round(GAIN_SECONDS * self.sample_rate)
+            enhanced_power, noisy_power = (float(np.square(part[:, start:]).sum()) for part in (enhanced, noisy))
+            self._gain = math.sqrt(min(enhanced_power / noisy_power, 1)) if noisy_power else 0.0
+        return self._limit.mix_samples(enhanced, noisy)
+
+    def _convert_output(self, rows: np.ndarray) -> Any:
+        """Convert `rows`, `[channels, time]`, to the form of the last input."""
+        array = self._last_array
+        output = convert_from_float(rows[0] if array.ndim == 1 else rows.T, array.dtype)
+        return output if array is self._last_input else restore_container(output, self._last_input)

@@ -9,7 +9,7 @@ import numpy as np
 from dse_sb import Enhancer
 from dse_sb.audio import find_audio_files, read_audio, resample_audio
 from dse_sb.corpora.demo import SPEECH_DIRECTORY
-from dse_sb.inference.model_settings import read_model_settings
+from dse_sb.inference.model_settings import ModelKind, read_model_settings
 
 ROOT = Path(__file__).parents[2]
 FIXTURE_DIRECTORY = Path(__file__).parent / "fixtures" / "format_1"
@@ -44,16 +44,16 @@ def read_code_blocks(page, language):
 class FunctionNetwork:
     """A stateless network whose result is known in closed form."""
 
-    def __init__(self, function, item_shape):
-        self.function, self.item_shape = function, item_shape
+    def __init__(self, function):
+        self.function = function
 
     def create_runner(self):
-        return self.function
+        return lambda values: np.array(self.function(values))
 
 
-def create_function_enhancer(function, is_spectral=True, **options):
-    """Return an `Enhancer` that applies `function` to 16 kHz spectra, `[1, n, 2, 256]`, or to blocks of samples."""
-    settings = read_model_settings(FIXTURE_DIRECTORY)
+def create_function_enhancer(function, is_spectral=True, kind=ModelKind.CAUSAL, **options):
+    """Return an `Enhancer` that applies `function` to complex frames, `[1, n, bins]`, or to blocks of samples."""
+    settings = replace(read_model_settings(FIXTURE_DIRECTORY), kind=kind)
     if not is_spectral:
-        settings = replace(settings, config={"extractor": {"class": ""}}, block_samples=1000, delay_samples=0)
-    return Enhancer(settings, FunctionNetwork(function, (2, 256) if is_spectral else ()), **options)
+        settings = replace(settings, bin_count=None, block_samples=1000, delay_samples=0)
+    return Enhancer(settings, FunctionNetwork(function), **options)

@@ -19,7 +19,7 @@ for name in sys.argv[3:]:
 from dse_sb import Enhancer
 import numpy as np
 np.save(sys.argv[2], Enhancer.from_pretrained().enhance_waveform(np.load(sys.argv[1]), 44100))
-print("torch" in sys.modules, end="")
+print(*sys.modules)
 """
 
 
@@ -74,13 +74,14 @@ def test_each_recipe_equals_its_module_and_keeps_silence(recipe_directory):
     assert torch.get_num_threads() == thread_count
 
 
-def test_torch_is_imported_only_without_onnxruntime(enhancer, tmp_path):
+@pytest.mark.parametrize("missing_modules", [["av"], ["onnxruntime"], ["onnxruntime", "openvino"]])
+def test_each_back_end_gives_the_same_audio_without_telemetry(enhancer, tmp_path, missing_modules):
     np.save(tmp_path / "in.npy", noisy := read_noisy_speech(44100))
     expected = pickle.loads(pickle.dumps(enhancer)).enhance_waveform(noisy, 44100)
-    pytest.importorskip("onnxruntime")
-    for missing_module, imports_torch in (("av", b"False"), ("onnxruntime", b"True")):
-        assert run_python(SCRIPT, tmp_path / "in.npy", tmp_path / "out.npy", missing_module) == imports_torch
-        np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=2e-5, rtol=0)
+    imported_modules = run_python(SCRIPT, tmp_path / "in.npy", tmp_path / "out.npy", *missing_modules).split()
+    assert (b"torch" in imported_modules) == ("openvino" in missing_modules)
+    assert not [name for name in imported_modules if name.startswith((b"openvino_telemetry", b"openvino.tools.ovc"))]
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=2e-5, rtol=0)
 
 
 @given(st.booleans(), st.integers(8000, 96000), st.integers(1, 20000), st.integers(1, 2), st.integers(1, 2))

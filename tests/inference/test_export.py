@@ -15,9 +15,10 @@ from dse_sb.data.features import LogMagnitudeSpectrumExtractor
 from dse_sb.errors import AudioError, ModelError
 from dse_sb.inference.export import build_graph, compare_networks
 from dse_sb.inference.front_end import EnhancementFrontEnd
-from dse_sb.inference.graph import StatefulFunction, export_graph
+from dse_sb.inference.graph_network import GraphNetwork
 from dse_sb.inference.model_directory import load_denoiser
-from dse_sb.inference.onnx_network import OnnxNetwork
+from dse_sb.inference.model_settings import ModelKind
+from dse_sb.inference.network import find_backend
 from dse_sb.inference.torch_network import TorchNetwork
 from dse_sb.models.denoiser import Denoiser
 from dse_sb.models.dense import DenseAutoencoder
@@ -42,7 +43,7 @@ def run_example(code):
 def check_onnx_example(model_directory, sample_rate):
     pytest.importorskip("onnxruntime")
     assert main([*ONNX_COMMAND, "--model", str(model_directory), "--sample-rate", str(sample_rate)]) == 0
-    assert [path.name for path in Path().iterdir()] == ["denoiser.onnx"]
+    assert {path.name for path in Path().iterdir()} == {"denoiser.onnx", "denoiser.json"}
     np.save("noisy.npy", noisy := np.pad(read_noisy_speech(sample_rate), (9000, 0)))
     expected = Enhancer.from_pretrained(model_directory).enhance_waveform(noisy, sample_rate)
     np.testing.assert_allclose(run_example(ONNX_EXAMPLE)["enhanced"], expected, atol=1e-4, rtol=0)
@@ -58,24 +59,29 @@ def test_onnx_example_at_another_rate():
 
 
 def test_dense_graph_has_one_stft_and_exact_gains_for_extreme_logits():
-    pytest.importorskip("onnxruntime")
     extractor, model = LogMagnitudeSpectrumExtractor(16000, 512, 256), DenseAutoencoder(257, 1, "log_magnitude", [8])
     denoiser = Denoiser(extractor, model)
-    nodes = onnx.load_from_string(build_graph(TorchNetwork(denoiser, is_spectral=False))).graph.node
+    nodes = onnx.load_from_string(build_graph(TorchNetwork(denoiser), ModelKind.CAUSAL)).graph.node
     # Two products each for the STFT, the layers and the inverse STFT.
     assert sum(node.op_type in ("MatMul", "Gemm") for node in nodes) == 6
 
     logits = np.linspace(-200, 200, 257, dtype=np.float32)
     model.output_layer.load_state_dict({"weight": torch.zeros(257, 8), "bias": torch.from_numpy(logits)})
-    module = StatefulFunction(model, lambda features: [model(features)], [])
-    run_graph = OnnxNetwork(export_graph(module, torch.zeros(1, 5, 257), [], "features", 1, {})).create_runner()
-    np.testing.assert_allclose(run_graph(np.zeros((1, 1, 257), np.float32))[0, 0], log_expit(logits), 1e-6, 1e-6)
+    network = TorchNetwork(Denoiser(extractor, model))
+    network.function, network.create_state = (
+        lambda samples: [model(samples.unflatten(1, (-1, 257))).flatten(1)],
+        lambda _: [],
+    )
+    network.denoiser.block_samples = 257
+    run_graph = GraphNetwork(find_backend(), build_graph(network, ModelKind.CAUSAL)).create_runner()
+    np.testing.assert_allclose(run_graph(np.zeros((1, 257), np.float32))[0], log_expit(logits), 1e-6, 1e-6)
 
 
-def test_graph_of_other_weights_fails_the_comparison(enhancer):
-    pytest.importorskip("onnxruntime")
+def test_graph_of_other_weights_fails_the_comparison():
+    denoiser = load_denoiser(FIXTURE_DIRECTORY)
+    denoiser.model.decoder.gain_heads[0].bias.data += 0.1
     with pytest.raises(ModelError, match="differs from the torch model"):
-        compare_networks(enhancer.network, TorchNetwork(load_denoiser(FIXTURE_DIRECTORY), True), 1)
+        compare_networks(Enhancer.from_pretrained(FIXTURE_DIRECTORY).network, TorchNetwork(denoiser, 256), (2, 7), 1)
 
 
 def test_speechbrain_interface_for_each_recipe(recipe_directory):

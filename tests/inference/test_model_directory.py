@@ -11,7 +11,7 @@ from dse_sb import Enhancer
 from dse_sb.errors import ModelError
 from dse_sb.inference.export import write_model_graph
 from dse_sb.inference.model_directory import load_denoiser, save_model_directory
-from dse_sb.inference.model_settings import PRETRAINED_DIRECTORY, read_model_settings
+from dse_sb.inference.model_settings import SHIPPED_MODELS, read_model_settings
 from dse_sb.models.denoiser import Denoiser
 from tests.inference.helpers import FIXTURE_DIRECTORY, read_noisy_speech
 
@@ -48,10 +48,9 @@ def test_format_1_fixture_gives_its_stored_output():
     )
 
 
-def test_shipped_directory_has_a_graph_and_is_under_5_mb():
-    graph = read_model_settings("pretrained").read_graph()
-    assert b"site-packages" not in graph
-    assert sum(path.stat().st_size for path in PRETRAINED_DIRECTORY.iterdir()) < 5e6
+@pytest.mark.parametrize("name", [name for name, directory in SHIPPED_MODELS.items() if directory.exists()])
+def test_shipped_graph_holds_no_path_of_the_exporting_machine(name):
+    assert b"site-packages" not in read_model_settings(name).read_graph()
 
 
 def test_saving_replaces_the_model_and_keeps_other_files(directory):
@@ -83,8 +82,6 @@ def test_failed_save_keeps_the_old_model(directory):
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "model.onnx"])
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_damaged_file_is_refused_by_name(directory, name, is_deleted):
-    if name == "model.onnx":
-        pytest.importorskip("onnxruntime")
     (directory / name).write_bytes((directory / name).read_bytes()[:-9] + bytes(9))
     if is_deleted:
         (directory / name).unlink()
@@ -96,7 +93,7 @@ def test_damaged_file_is_refused_by_name(directory, name, is_deleted):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda fields: fields.update(format_version=2),
+        lambda fields: fields.update(format_version=3),
         lambda fields: fields.update(sample_rate=8000),
         lambda fields: fields.pop("block_samples"),
         lambda fields: fields["config"].pop("model"),

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from dse_sb import Enhancer
 from dse_sb.errors import AudioError
-from dse_sb.inference.front_end import convert_sample_rate
-from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.inference.front_end import EnhancementFrontEnd
 from tests.inference.helpers import create_noise, read_noisy_speech, run_stream
 
 SAMPLE_RATES = [4000, 8000, 11025, 16000, 22050, 44100, 48000, 96000]
@@ -48,7 +47,7 @@ def test_any_split_equals_the_whole_for_each_recipe(recipe_directory, sample_rat
 def test_stream_on_the_shipped_graph_equals_the_torch_module(enhancer, sample_rate):
     noisy = np.concatenate([np.zeros(2000, np.float32), read_noisy_speech(sample_rate)])
     with torch.no_grad():
-        expected = convert_sample_rate(load_denoiser(), sample_rate)(torch.from_numpy(noisy)[None])[0]
+        expected = EnhancementFrontEnd(sample_rate=sample_rate)(torch.from_numpy(noisy)[None])[0]
     actual = run_stream(enhancer.create_stream(sample_rate), np.array_split(noisy, 100))
     np.testing.assert_allclose(actual, expected, atol=2e-5, rtol=0)
 

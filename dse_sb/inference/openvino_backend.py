@@ -1,0 +1,58 @@
+"""The OpenVINO back end, for Python versions that onnxruntime has no build for."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Self
+
+import numpy as np
+
+CONVERTER_MODULE = "openvino.tools.ovc"
+# Without the precision hint, a processor with bfloat16 or float16 instructions would compute in those.
+CONFIG = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+# One live stream's calls. Compiling for a fixed shape takes as long as 1000 such calls, and halves the time of each.
+FIXED_LEADING_SHAPES = ((1, 1), (1, 2))
+
+
+@cache
+def import_openvino() -> Any:
+    """Import `openvino` without its model converter, which is optional and uploads a usage event on import."""
+    modules: dict[str, Any] = sys.modules
+    is_blocked = modules.setdefault(CONVERTER_MODULE, None) is None
+    try:
+        import openvino
+    finally:
+        if is_blocked:
+            modules.pop(CONVERTER_MODULE, None)
+    return openvino
+
+
+class OpenVinoBackend:
+    """Single-threaded compilations of the serialized `graph`, each made at its first use."""
+
+    def __init__(self, graph: bytes) -> None:
+        self.graph, self.core = graph, import_openvino().Core()
+        self.model = self.core.read_model(graph)
+        self.compiled_models: dict[tuple[int, ...] | None, Any] = {}
+
+    def get_state_shapes(self) -> list[list[int]]:
+        """Return the shapes of all inputs but the first, for a graph without a batch axis."""
+        return [list(value.shape) for value in self.model.inputs[1:]]
+
+    def create_sibling(self) -> Self:
+        """Return a new back end, since a compiled model runs one call at a time."""
+        return type(self)(self.graph)
+
+    def bind_arrays(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+        """Return a function that computes `outputs` from `inputs` in place. The caller keeps both alive."""
+        fixed_shape = inputs[0].shape if inputs[0].shape[:2] in FIXED_LEADING_SHAPES else None
+        if fixed_shape not in self.compiled_models:
+            model = self.model.clone()
+            if fixed_shape:
+                model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
+            self.compiled_models[fixed_shape] = self.core.compile_model(model, "CPU", CONFIG)
+        request = self.compiled_models[fixed_shape].create_infer_request()
+        for bind, arrays in ((request.set_input_tensor, inputs), (request.set_output_tensor, outputs)):
+            for index, array in enumerate(arrays):
+                bind(index, import_openvino().Tensor(array, shared_memory=True))
+        return partial(request.infer, share_outputs=True)
