@@ -30,6 +30,8 @@ class StatefulFunction(nn.Module):
     def forward(self, values: Tensor, state: list[Tensor]) -> tuple[Tensor, ...]:
         """Return `(output, *state)`."""
         output, *new_state = self.function(values, *self.add_offsets(state, 1))
+        # The exporter would give an input that is also an output the output's name.
+        new_state = [tensor.clone() if any(tensor is old for old in state) else tensor for tensor in new_state]
         return output, *self.add_offsets(new_state, -1)
 
     def add_offsets(self, state: Sequence[Tensor], sign: int) -> list[Tensor]:
