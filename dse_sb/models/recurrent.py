@@ -13,14 +13,15 @@ from dse_sb.models.recurrent_bands import BandDecoder, BandEncoder, stack_neighb
 class Block(nn.Module):
     """An LSTM over time that all bands share, then an MLP per band that also sees a summary of the whole frame.
 
-    The summary passes through a full-band LSTM if `is_context_recurrent`, and otherwise through a dense layer. If
-    `is_bidirectional`, each direction of an LSTM has half of its width.
+    The summary passes through a full-band LSTM if `is_context_recurrent`, and otherwise through a dense layer. A
+    direction of the band LSTM has `memory_width` units, and the full-band LSTM is scaled in proportion.
     """
 
     def __init__(
         self,
         band_count: int,
         width: int,
+        memory_width: int,
         summary_width: int,
         context_width: int,
         is_context_recurrent: bool,
@@ -28,14 +29,16 @@ class Block(nn.Module):
     ) -> None:
         super().__init__()
         self.band_count, frame_width, direction_count = band_count, band_count * summary_width, 1 + is_bidirectional
-        self.band_lstm = nn.LSTM(width, width // direction_count, bidirectional=is_bidirectional)
-        self.projection = nn.Linear(width, width, bias=False)
+        self.band_lstm = nn.LSTM(width, memory_width, bidirectional=is_bidirectional)
+        self.projection = nn.Linear(direction_count * memory_width, width, bias=False)
         self.norm, self.summary = nn.LayerNorm(width), nn.Linear(width, summary_width, bias=False)
         self.context: nn.Module = (
-            nn.LSTM(frame_width, context_width // direction_count, bidirectional=is_bidirectional)
+            nn.LSTM(frame_width, context_width * memory_width // width, bidirectional=is_bidirectional)
             if is_context_recurrent
             else nn.Linear(frame_width, context_width)
         )
+        if isinstance(self.context, nn.LSTM):
+            context_width = direction_count * self.context.hidden_size
         self.context_output = nn.Linear(context_width, frame_width)
         self.hidden, self.output = nn.Linear(width + summary_width, 2 * width), nn.Linear(2 * width, width, bias=False)
 
@@ -83,6 +86,7 @@ class BandAutoencoder(nn.Module):
         is_conditioned: Whether the first state tensor is `dereverb`, the amount of reverberation to remove. A
             causal model then also sets the second, `speech_probability`, for the last frame of each call.
         high_band_width: Width of a `HighBandNetwork`, with which the model also takes 768 bins. 0 is none.
+        memory_width: Units per direction of the band LSTMs; by default `width`.
     """
 
     is_bidirectional: bool
@@ -97,6 +101,7 @@ class BandAutoencoder(nn.Module):
         band_widths: Sequence[int] = (4, 16, 32),
         is_conditioned: bool = False,
         high_band_width: int = 0,
+        memory_width: int | None = None,
     ) -> None:
         super().__init__()
         self.band_count, self.low_bin_count = sum(band_counts), band_counts[0] * band_widths[0]
@@ -106,6 +111,7 @@ class BandAutoencoder(nn.Module):
             Block(
                 self.band_count,
                 width,
+                memory_width or width,
                 summary_width,
                 context_width,
                 self.has_context_lstm(index, block_count),
