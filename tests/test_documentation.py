@@ -34,7 +34,7 @@ def write_named_inputs(directory):
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             write_audio(directory / name, waveform, 16000)
     shutil.copytree(ROOT / "hparams", directory / "hparams")
-    shutil.copytree(ROOT / "dse_sb/pretrained", directory / "OUT/model")
+    shutil.copytree(ROOT / "dse_sb/pretrained/live", directory / "OUT/model")
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/data.md", "docs/evaluation.md"])
