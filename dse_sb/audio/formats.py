@@ -73,6 +73,8 @@ class AudioFormat:
         container: libsndfile's name of the container, if libsndfile reads it.
         tags: Text tags by lower-case name.
         path: The file that supplies further tags, cover art and picture streams.
+        stream_index: The index of the audio among all streams of `path`, if FFmpeg decodes it.
+        start_seconds: The container's time at the first sample.
     """
 
     sample_rate: int
@@ -83,6 +85,8 @@ class AudioFormat:
     container: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     path: Path | None = None
+    stream_index: int | None = None
+    start_seconds: float = 0.0
 
     @property
     def bit_depth(self) -> int:

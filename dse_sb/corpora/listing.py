@@ -5,14 +5,15 @@ import os
 from pathlib import Path
 
 from dse_sb.audio import find_audio_names
+from dse_sb.audio.formats import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from dse_sb.errors import EntryPointError
 
 
 def list_corpus(root: Path) -> list[str]:
-    """Return the sorted POSIX paths, relative to `root`, of its audio files. Raise if there is none."""
+    """Return the sorted POSIX paths, relative to `root`, of its audio and video files. Raise if there is none."""
     if not root.is_dir():
         raise EntryPointError(f"{root} is not a directory")
-    names = find_audio_names(root)
+    names = find_audio_names(root, AUDIO_SUFFIXES | VIDEO_SUFFIXES)
     if not names:
         raise EntryPointError(f"{root} contains no audio files; if it contains archives, unpack them")
     return drop_aliases(root, names)

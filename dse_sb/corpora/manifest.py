@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dse_sb.corpora.bad_files import check_bad_files
-from dse_sb.corpora.headers import read_headers
+from dse_sb.corpora.inspection import inspect_files
 from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_paths
 from dse_sb.corpora.record import get_role
 from dse_sb.corpora.table import Table, read_table
@@ -23,6 +23,7 @@ COLUMNS = ("ID", "duration", "wav", *INTEGER_COLUMNS, "speaker", "noisy_wav", "n
 INTEGER_PATTERN = re.compile(r"(\d{1,15})(?:[.,]0{1,2})?")
 GROUPED_INTEGER_PATTERN = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019\s]\d{3}){1,4}(?=(?:[.,]0{1,2})?$)")
 DECIMAL_PATTERN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
+OPUS_SAMPLE_RATE, OPUS_INPUT_RATES = 48000, (8000, 12000, 16000, 24000)
 # A spreadsheet may round a duration to whole seconds.
 DURATION_TOLERANCE_SECONDS = 0.51
 
@@ -87,20 +88,38 @@ def check_rows(table: Table, rows: pd.DataFrame, is_invalid: pd.Series, cause: s
 
 
 def complete_rows(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
-    """Take missing rates, channel counts and ends from the headers. Drop, and name, the files that are unusable."""
+    """Take missing rates, channel counts and ends from the files. Drop, and name, the files that are unusable."""
     is_incomplete = rows[["stop", "sample_rate", "channel_count"]].isna().any(axis="columns")
     if not is_incomplete.any():
         return rows
     paths = rows.loc[is_incomplete, "wav"].unique().tolist()
-    headers = read_headers(paths).set_axis(paths)
-    errors = {path: error for path, error in zip(paths, headers["error"], strict=True) if error}
+    properties = inspect_files(paths).set_axis(paths)
+    errors = {path: error for path, error in zip(paths, properties["error"], strict=True) if error}
     check_bad_files(table.path, errors, rows["wav"].nunique())
     for path, error in errors.items():
         logger.warning("Skipped %s: %s", path, error)
     rows = rows[~rows["wav"].isin(errors)]
-    headers = headers.reindex(rows["wav"]).set_axis(rows.index)
-    check_rows(table, rows, rows["stop"] > headers["frame_count"], "stop {stop:.0f} is past the end of {wav}")
-    return rows.fillna(headers.rename(columns={"frame_count": "stop"})[["stop", "sample_rate", "channel_count"]])
+    properties = properties.reindex(rows["wav"]).set_axis(rows.index)
+    check_rows(table, rows, rows["stop"] > properties["frame_count"], "stop {stop:.0f} is past the end of {wav}")
+    return rows.fillna(properties.rename(columns={"frame_count": "stop"})[["stop", "sample_rate", "channel_count"]])
+
+
+def convert_opus_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Restate rows of Ogg Opus files at 48 kHz, at which they are read. Version 0.4 wrote the encoder's input rate."""
+    candidates = rows[rows["sample_rate"].isin(OPUS_INPUT_RATES)]
+    paths = {path for path in candidates["wav"].tolist() if path[-4:].lower() in ("opus", ".ogg", ".oga")}
+    if not (paths := set(filter(is_ogg_opus, paths))):
+        return rows
+    indices = candidates.index[candidates["wav"].isin(paths)]
+    factors = (OPUS_SAMPLE_RATE // rows.loc[indices, "sample_rate"]).reindex(rows.index, fill_value=1)
+    return rows.assign(**{name: rows[name] * factors for name in ("start", "stop", "sample_rate")})
+
+
+def is_ogg_opus(path: str) -> bool:
+    """Return whether the first page of `path` is the header of an Opus stream."""
+    with contextlib.suppress(OSError), Path(path).open("rb") as file:
+        return file.read(36).endswith(b"OpusHead")
+    return False
 
 
 def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.DataFrame:
@@ -124,6 +143,7 @@ def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.D
     paths = {name: join_paths(root, columns[name]) for name in PATH_COLUMNS if name in columns}
     rows = pd.DataFrame({**columns, **numbers, **paths}).fillna({"start": 0})
     check_rows(table, rows, rows["ID"].duplicated(), "the ID {ID!r} occurs more than once")
+    rows = convert_opus_rows(rows)
     has_stop = rows["stop"].notna()
     rows = complete_rows(table, rows)
     check_rows(table, rows, rows["stop"] <= rows["start"], "start {start:.0f} is not before stop {stop:.0f}")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dse_sb.corpora.headers import read_headers
+from dse_sb.corpora.inspection import inspect_files
 from dse_sb.errors import CorpusError
 
 
@@ -32,9 +32,9 @@ def match_pairs(names: list[str], clean_prefix: str, noisy_prefix: str) -> tuple
 
 def check_noisy_files(prefix: str, rows: pd.DataFrame) -> list[str]:
     """Return each row's `error`, or else the reason why its noisy file, after `prefix`, does not fit its clean one."""
-    noisy_headers = read_headers([prefix + name for name in rows["noisy_wav"]])
+    noisy_properties = inspect_files([prefix + name for name in rows["noisy_wav"]])
     errors = []
-    for clean, noisy in zip(rows.itertuples(), noisy_headers.itertuples(), strict=True):
+    for clean, noisy in zip(rows.itertuples(), noisy_properties.itertuples(), strict=True):
         error = str(clean.error) or (noisy.error and f"{clean.noisy_wav!s} is {noisy.error!s}")
         if not error and (clean.sample_rate, clean.frame_count) != (noisy.sample_rate, noisy.frame_count):
             error = (

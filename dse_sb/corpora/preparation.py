@@ -9,7 +9,7 @@ import pandas as pd
 
 from dse_sb.corpora import layouts
 from dse_sb.corpora.bad_files import check_bad_files
-from dse_sb.corpora.headers import read_headers
+from dse_sb.corpora.inspection import inspect_files
 from dse_sb.corpora.labels import create_ids, sanitize_labels
 from dse_sb.corpora.listing import compute_fingerprint, list_corpus
 from dse_sb.corpora.manifest import write_legacy_manifest, write_manifest
@@ -38,10 +38,10 @@ KINDS: dict[str, tuple[str, Scanner]] = {
 }
 
 
-def inspect_files(root: Path, layout: layouts.Layout) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Return the rows of the usable files, with their headers, and the reason for skipping each other file."""
+def select_usable_files(root: Path, layout: layouts.Layout) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Return the rows of the usable files, with their properties, and the reason for skipping each other file."""
     prefix = f"{root}{os.sep}"
-    rows = layout.rows.join(read_headers([prefix + name for name in layout.rows["wav"].tolist()]))
+    rows = layout.rows.join(inspect_files([prefix + name for name in layout.rows["wav"].tolist()]))
     if "noisy_wav" in rows:
         rows["error"] = check_noisy_files(prefix, rows)
     is_bad = rows["error"] != ""
@@ -83,7 +83,7 @@ def prepare_files(
 ) -> Summary:
     """Write the manifests and the record of the audio files `names`, which are relative to the absolute `root`."""
     fingerprint, layout = compute_fingerprint(root, names), scan_layout(root, names)
-    rows, skipped = inspect_files(root, layout)
+    rows, skipped = select_usable_files(root, layout)
     rows["is_trained"] = rows["wav"].isin(set(trained_names or ()))
     if role == "noise":
         rows, method = split_noise(rows, by_environment)
