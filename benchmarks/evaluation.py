@@ -8,6 +8,9 @@ from functools import partial
 import numpy as np
 import pesq
 import pystoi
+from dse_sb.evaluation.directories import CLEAN
+from dse_sb.evaluation.media import create_data_url, encode_audio
+from dse_sb.evaluation.summary import summarize_results
 from matplotlib.figure import Figure
 
 from benchmarks import scoring_loop
@@ -15,11 +18,8 @@ from benchmarks.comparison_sets import SAMPLE_RATE, create_mixtures
 from benchmarks.harness import Case, Context, run_python
 from dse_sb.audio import write_audio
 from dse_sb.evaluation import evaluate_directories, metrics
-from dse_sb.evaluation.directories import CLEAN
-from dse_sb.evaluation.media import create_data_url, encode_audio
 from dse_sb.evaluation.report import EXCERPT_SECONDS, render_report
 from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording, score_recording
-from dse_sb.evaluation.summary import summarize_results
 
 FILE_COUNT, LOOP_NAME = 3, "loop over pesq and pystoi"
 LIMIT_NOTE = "pesq is half of the loop; process start-up and the report, which the loop lacks, are a fixed cost"

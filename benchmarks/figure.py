@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import dse_sb
 from benchmarks.comparison_sets import SAMPLE_RATE
 from dse_sb.audio import read_first_channel
-from dse_sb.evaluation.media import COLOR_STOPS, DYNAMIC_RANGE_DB, compute_spectrogram_db
+from dse_sb.evaluation.report.media import COLOR_STOPS, DYNAMIC_RANGE_DB, compute_spectrogram_db
 
 
 def draw_figure(noisy_path: Path, model: str) -> Figure:

@@ -15,8 +15,9 @@ import pandas as pd
 from dse_sb.corpora import resolve_corpus
 from dse_sb.data.mixtures import EvaluationMixtures, create_evaluation_mixtures
 from dse_sb.errors import DseError, TrainingError
-from dse_sb.evaluation.summary import compute_interval, resample_means
-from dse_sb.evaluation.tables import METRIC_LABELS, format_score
+from dse_sb.evaluation.metrics import METRICS
+from dse_sb.evaluation.statistics import compute_interval, resample_means
+from dse_sb.evaluation.tables import format_score
 from dse_sb.files import write_atomically
 
 SAMPLE_RATE, SNRS_DB = 16000, (0, 5, 10)
@@ -148,9 +149,9 @@ def write_table(path: Path, rows: Sequence[Row], metrics: Sequence[str] = MAIN_M
     compared = f"enhanced_{metrics[0]}"
 
     def format_means(means: dict[str, float]) -> list[str]:
-        return [format_score(means[metric], metric) for metric in metrics]
+        return [format_score(means[metric], METRICS[metric].decimal_count) for metric in metrics]
 
-    labels = [METRIC_LABELS[metric] for metric in metrics]
+    labels = [METRICS[metric].label for metric in metrics]
     header = ["System", "Epochs", "Minutes", *labels, "Compared with", f"{labels[0]} difference"]
     table = [header, ["---"] * len(header), ["noisy", "", "", *format_means(summaries[0]["noisy"]), "", ""]]
     for row, summary in zip(rows, summaries, strict=True):

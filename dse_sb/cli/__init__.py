@@ -5,13 +5,15 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from dse_sb.cli import enhance, evaluate, export, prepare, preview, train
+from dse_sb.cli import compare, enhance, evaluate, export, prepare, preview, train
 from dse_sb.errors import DseError
+from dse_sb.installation import require_full_package
 
 EXAMPLES = """examples:
   dse-sb enhance noisy.wav -o clean.wav
   dse-sb train dae_logmel --data_directory LibriSpeech --noise_directory DEMAND
-  dse-sb evaluate --clean clean/ --noisy noisy/ -o report/
+  dse-sb evaluate --noisy noisy/ --enhanced cleaned/ -o report/
+  dse-sb compare results/*
   dse-sb COMMAND --help"""
 INTERRUPTED_STATUS = 130
 
@@ -25,8 +27,8 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (enhance, train, prepare, preview, evaluate, export):
+    commands = parser.add_subparsers(dest="command_name", required=True, metavar="COMMAND")
+    for module in (enhance, train, prepare, preview, evaluate, compare, export):
         command_parser = commands.add_parser(
             module.__name__.rpartition(".")[2],
             help=module.__doc__,
@@ -47,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        return arguments.run_command(arguments)
+        with require_full_package(f"dse-sb {arguments.command_name}"):
+            return arguments.run_command(arguments)
     except (DseError, OSError) as error:
         print(f"dse-sb: error: {error}", file=sys.stderr)
         return 1

@@ -1,39 +1,62 @@
-"""The two evaluations, of directories and of a training run's mixtures, and the files that they write."""
+"""The two evaluations, of files and of a training run's mixtures, and the files that they write."""
 
 import json
-import logging
+import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dse_sb.conditions import read_conditions
 from dse_sb.errors import CorpusError, SettingError
-from dse_sb.evaluation.directories import CLEAN, MAX_SAMPLE_COUNT, match_files, name_systems
-from dse_sb.evaluation.parallel import score_recordings
-from dse_sb.evaluation.scoring import ENHANCED, NOISY, FileScores, Recording
-from dse_sb.evaluation.summary import summarize_problems, summarize_results
-from dse_sb.evaluation.tables import PRINTED_PROBLEM_COUNT, write_scores
-from dse_sb.files import write_atomically
+from dse_sb.evaluation.metrics import DEFAULT_NAMES, QUICK_NAMES, Metric, MetricSpec, create_wer_metric, select_metrics
+from dse_sb.evaluation.pool import score_recordings
+from dse_sb.evaluation.recordings import CLEAN, ENHANCED, NOISY, Audio, FileScores, RecordingLoader, RecordingVersions
+from dse_sb.evaluation.scoring import AlignedVersions
+from dse_sb.evaluation.statistics import summarize_results
+from dse_sb.evaluation.tables import PRINTED_PROBLEM_COUNT, write_scores, write_text
+from dse_sb.evaluation.waveforms import SCRATCH_PREFIX, WaveformStore, iterate_blocks
 
 if TYPE_CHECKING:
     from dse_sb.data.mixtures import Mixture
-    from dse_sb.inference import Enhancer
-
-logger = logging.getLogger(__name__)
 
 SCORES_NAME, SUMMARY_NAME, REPORT_NAME = "scores.csv", "summary.json", "report.html"
-VOICEBANK_DIRECTORY_NAME, VOICEBANK_LOG_NAME = "noisy_testset_wav", "log_testset.txt"
+RECOGNIZED_REFERENCE_NOTE = "There are no transcripts, so WER is against the words recognized in the clean audio."
 
 
-def load_enhancer(model_directory: str | Path, trust_model_code: bool) -> Enhancer:
-    """Load a model that uses one thread a call, since several files are enhanced at a time."""
-    from dse_sb.inference import Enhancer
+class ModelSystems:
+    """The models that enhance each recording, from `sources` by system name."""
 
-    return Enhancer.from_pretrained(model_directory, thread_count=1, trust_model_code=trust_model_code)
+    def __init__(self, sources: Mapping[str, str | Path], trust_model_code: bool, **options: Any) -> None:
+        self.sources, self.trust_model_code, self.enhancers = sources, trust_model_code, {}
+        for system, source in sources.items():
+            from dse_sb.inference import Enhancer
+
+            # Several files are enhanced at a time.
+            self.enhancers[system] = Enhancer.from_pretrained(
+                source, thread_count=1, trust_model_code=trust_model_code, **options
+            )
+
+    def add_outputs(self, recording: RecordingVersions, store: WaveformStore) -> RecordingVersions:
+        """Add each model's output to `recording`, and return it."""
+        channels, sample_rate = recording.audio[NOISY]
+        for system, enhancer in self.enhancers.items():
+            blocks = enhancer.enhance_blocks(iterate_blocks(channels), sample_rate, len(channels))
+            recording.audio[system] = Audio(store.collect_channels(blocks, len(channels)), sample_rate)
+        return recording
+
+    def measure_costs(self) -> dict[str, Any]:
+        """Return the summary's `models`."""
+        if not self.sources:
+            return {}
+        from dse_sb.evaluation.model_cost import measure_model_cost
+
+        return {
+            system: measure_model_cost(source, self.enhancers[system], self.trust_model_code)
+            for system, source in self.sources.items()
+        }
 
 
-def check_any_scored(file_count: int, skipped: dict[str, str]) -> None:
+def check_any_scored(file_count: int, skipped: Mapping[str, str]) -> None:
     """Raise `CorpusError`, with the first reasons in `skipped`, if `file_count` is 0."""
     if not file_count:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(skipped.items())[:PRINTED_PROBLEM_COUNT])
@@ -41,40 +64,45 @@ def check_any_scored(file_count: int, skipped: dict[str, str]) -> None:
 
 
 def evaluate_recordings(
-    load_recording: Callable[[int], Recording],
-    get_name: Callable[[int], str],
-    recording_count: int,
+    load_recording: RecordingLoader,
+    names: Sequence[str],
     output_directory: Path,
+    metrics: Sequence[Metric],
     *,
-    skipped: dict[str, str],
-    adjusted: Sequence[tuple[str, str]] = (),
+    remove_delays: bool = False,
+    skipped: Mapping[str, str] | None = None,
     history: Sequence[dict[str, Any]] | None = None,
-    max_loaded_count: int | None = None,
+    **summary_fields: Any,
 ) -> dict[str, Any]:
-    """Score each recording, write the output files and return the summary."""
-    from dse_sb.evaluation.report import render_report, select_examples
+    """Score the recording of each of `names`, write the output files and return the summary."""
+    from dse_sb.evaluation.report import create_example, render_report, select_examples
 
-    check_any_scored(recording_count, skipped)
+    skipped = dict(skipped or {})
+    check_any_scored(len(names), skipped)
     output_directory.mkdir(parents=True, exist_ok=True)
-    outcomes = dict(enumerate(score_recordings(load_recording, recording_count, max_loaded_count)))
-    scored = {index: outcome for index, outcome in outcomes.items() if isinstance(outcome, FileScores)}
-    skipped = skipped | {get_name(index): str(error) for index, error in outcomes.items() if index not in scored}
+    for leftover_directory in output_directory.glob(f"{SCRATCH_PREFIX}*"):
+        shutil.rmtree(leftover_directory)
+    available = [metric for metric in metrics if not metric.get_unavailable_reason()]
+    outcomes = score_recordings(
+        load_recording, len(names), available, remove_delays=remove_delays, scratch_directory=output_directory
+    )
+    scored = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, FileScores)}
+    skipped |= {names[index]: str(error) for index, error in enumerate(outcomes) if index not in scored}
     check_any_scored(len(scored), skipped)
 
     results = list(scored.values())
-    has_reference = "si_sdr" in results[0].scores[NOISY]
-    summary = summarize_results(results) if has_reference else summarize_problems(results)
-    for key, entries in (("skipped", skipped.items()), ("adjusted", adjusted)):
-        summary[key] = [{"file": name, "reason": reason} for name, reason in entries]
-    if has_reference:
-        write_scores(output_directory / SCORES_NAME, results)
-        with write_atomically(output_directory / SUMMARY_NAME) as path:
-            path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
-    elif (output_directory / SUMMARY_NAME).exists():
-        logger.warning("%s and %s in %s are from an earlier evaluation.", SCORES_NAME, SUMMARY_NAME, output_directory)
-    examples = ((label, scored[index], load_recording(index)) for label, index in select_examples(scored).items())
-    with write_atomically(output_directory / REPORT_NAME) as path:
-        path.write_text(render_report(summary, examples, history or ()), "utf-8", "backslashreplace")
+    summary = summarize_results(results, metrics, remove_delays) | summary_fields
+    summary["skipped"] = [{"file": name, "reason": reason} for name, reason in skipped.items()]
+    if not summary["metrics"]:
+        raise SettingError(f"{', '.join(metric.name for metric in metrics)}: no reference has a band above 8 kHz")
+    write_scores(output_directory / SCORES_NAME, results, summary)
+    write_text(output_directory / SUMMARY_NAME, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    examples = []
+    for choice in select_examples(scored, summary):
+        with WaveformStore(output_directory) as store:
+            versions = AlignedVersions(load_recording(choice.file_index, store), store, remove_delays)
+            examples.append(create_example(choice, scored[choice.file_index], versions))
+    write_text(output_directory / REPORT_NAME, render_report(summary, examples, history or ()))
     return summary
 
 
@@ -85,83 +113,136 @@ def evaluate_mixtures(
     *,
     history: Sequence[dict[str, Any]] | None = None,
     trust_model_code: bool = False,
+    metrics: Iterable[MetricSpec] | None = None,
+    baseline_models: Mapping[str, str | Path] | None = None,
+    dereverb: float | None = None,
 ) -> dict[str, Any]:
     """Enhance and score `mixtures`, write `scores.csv`, `summary.json` and `report.html`, and return the summary.
 
     Args:
         mixtures: Noisy and clean float32 waveforms `[time]` at the model's sample rate.
-        model_directory: A model directory, or "pretrained".
+        model_directory: A model directory, or the name of a shipped model.
         output_directory: Receives the three files.
         history: One dictionary per epoch for the learning curves: `epoch`, `train_loss` and `valid_*` values.
-        trust_model_code: Whether the model directory may name classes from outside `dse_sb`.
+        trust_model_code: Whether the model directories may name classes from outside `dse_sb`.
+        metrics: Names and functions, as for `select_metrics`. The default is those that run no network.
+        baseline_models: Further models by system name, with which the model is compared.
+        dereverb: The amount of dereverberation of every model, from 0 to 1.
     """
-    enhancer = load_enhancer(model_directory, trust_model_code)
+    selected = select_metrics(metrics, QUICK_NAMES)
+    options = {} if dereverb is None else {"dereverb": dereverb}
+    models = ModelSystems({**(baseline_models or {}), ENHANCED: model_directory}, trust_model_code, **options)
     # The sequence caches decoded audio and is not thread-safe.
-    sample_rate, lock = enhancer.sample_rate, threading.Lock()
+    sample_rate, lock = models.enhancers[ENHANCED].sample_rate, threading.Lock()
 
-    def load_recording(index: int) -> Recording:
+    def load_recording(index: int, store: WaveformStore) -> RecordingVersions:
         with lock:
             mixture = mixtures[index]
-        noisy = mixture.noisy[:, None]
-        signals = {NOISY: noisy, ENHANCED: enhancer.enhance_waveform(mixture.noisy, sample_rate)[:, None]}
-        return Recording(mixture.name, sample_rate, mixture.clean[:, None], signals, mixture.snr_db, mixture.noise_type)
+        recording = RecordingVersions.from_arrays(
+            mixture.name, {CLEAN: mixture.clean, NOISY: mixture.noisy}, sample_rate
+        )
+        recording.conditions = {"snr_db": mixture.snr_db, "noise_type": mixture.noise_type}
+        recording.conditions |= getattr(mixture, "conditions", None) or {}
+        return models.add_outputs(recording, store)
 
     return evaluate_recordings(
-        load_recording, "mixture {}".format, len(mixtures), Path(output_directory), skipped={}, history=history
+        load_recording,
+        [f"mixture {index}" for index in range(len(mixtures))],
+        Path(output_directory),
+        selected,
+        history=history,
+        models=models.measure_costs(),
+        notes=[RECOGNIZED_REFERENCE_NOTE for metric in selected if metric.name == "wer"],
     )
 
 
 def evaluate_directories(
     clean_directory: str | Path | None,
-    noisy_directory: str | Path,
+    noisy_directory: str | Path | None,
     output_directory: str | Path,
     *,
     enhanced_directories: Sequence[str | Path] = (),
-    model_directory: str | Path | None = None,
+    model_directory: str | Path | Sequence[str | Path] | None = None,
     conditions_path: str | Path | None = None,
     trust_model_code: bool = False,
+    manifest_path: str | Path | None = None,
+    data_root: str | Path | None = None,
+    metrics: Iterable[MetricSpec] | None = None,
+    transcripts_path: str | Path | None = None,
+    whisper_model: str | None = None,
+    language: str | None = None,
+    dereverb: float | None = None,
+    remove_delays: bool = True,
 ) -> dict[str, Any]:
-    """Score files that have the same relative path in each directory, write the output files and return the summary.
+    """Score the files that match by name in each directory, write the output files and return the summary.
 
     Args:
-        clean_directory: The references. With None, only `report.html` is written, and the summary has no scores.
+        clean_directory: The references. With None, only the metrics that need none are computed.
         noisy_directory: The unprocessed input.
         output_directory: Receives `scores.csv`, `summary.json` and `report.html`.
-        enhanced_directories: Outputs of other tools. If there is none, a model enhances the noisy files.
-        model_directory: That model (default: the shipped one).
+        enhanced_directories: Outputs of other tools.
+        model_directory: One or more models that enhance the noisy files (default: the shipped one, unless there are
+            `enhanced_directories`).
         conditions_path: Lines of `name noise_type snr_db` (default: VoiceBank-DEMAND's log beside its test set).
-        trust_model_code: Whether the model directory may name classes from outside `dse_sb`.
+        trust_model_code: Whether the model directories may name classes from outside `dse_sb`.
+        manifest_path: A manifest of pairs, in place of `clean_directory` and `noisy_directory`.
+        data_root: The value of `$data_root` in that manifest.
+        metrics: Names and functions, as for `select_metrics`. The default is all that apply, and `wer` only if
+            `transcripts_path`, `whisper_model` or `language` is given.
+        transcripts_path: A directory or a file of transcripts (default: those beside the audio or in the manifest).
+        whisper_model: The recognizer of `wer`: a Hugging Face repository or a directory.
+        language: The code of the spoken language (default: detected in each file).
+        dereverb: The amount of dereverberation of every model, from 0 to 1.
+        remove_delays: Whether a version that lags or leads its reference is aligned before it is scored.
     """
-    if enhanced_directories and model_directory is not None:
-        raise SettingError("model_directory and enhanced_directories exclude each other")
-    noisy_directory = Path(noisy_directory)
-    directories = {} if clean_directory is None else {CLEAN: Path(clean_directory)}
-    directories |= {NOISY: noisy_directory, **name_systems([Path(path) for path in enhanced_directories])}
-    groups, skipped = match_files(directories)
+    # These modules import pandas, which the scoring processes do not need.
+    from dse_sb.evaluation.file_groups import match_directories, match_manifest, name_systems
+    from dse_sb.evaluation.labels import add_conditions, add_transcripts
+
+    sources = [model_directory] if isinstance(model_directory, str | Path) else list(model_directory or ())
+    sources = sources or ([] if enhanced_directories else ["pretrained"])
+    has_wer_option = any(option is not None for option in (transcripts_path, whisper_model, language))
+    selected = select_metrics(
+        metrics, DEFAULT_NAMES + ("wer",) * has_wer_option, bool(clean_directory or manifest_path)
+    )
+    has_wer = any(metric.name == "wer" for metric in selected)
+    for is_invalid, message in (
+        (bool(noisy_directory) == bool(manifest_path), "give either --noisy or --manifest"),
+        (clean_directory and manifest_path, "--manifest names the references, so it excludes --clean"),
+        (data_root and not manifest_path, "--data-root applies only to --manifest"),
+        (dereverb is not None and not sources, "--dereverb applies to models, but there is only --enhanced"),
+        (has_wer_option and not has_wer, "--transcripts, --whisper-model and --language need wer in --metrics"),
+    ):
+        if is_invalid:
+            raise SettingError(message)
+    output_paths = {Path(output_directory, name).resolve() for name in (SCORES_NAME, SUMMARY_NAME, REPORT_NAME)}
+    for path in filter(None, (manifest_path, conditions_path, transcripts_path)):
+        if Path(path).resolve() in output_paths:
+            raise SettingError(f"the results would replace the input {path}; choose another output directory")
+    if whisper_model or language:
+        selected = [create_wer_metric(whisper_model, language) if item.name == "wer" else item for item in selected]
+
+    systems = name_systems([*enhanced_directories, *sources])
+    directories = {system: Path(path) for system, path in zip(systems, enhanced_directories, strict=False)}
+    inputs = {role: Path(path) for role, path in ((CLEAN, clean_directory), (NOISY, noisy_directory)) if path}
+    if manifest_path:
+        groups, skipped = match_manifest(Path(manifest_path), Path(data_root) if data_root else None, directories)
+    else:
+        groups, skipped = match_directories(inputs | directories)
     check_any_scored(len(groups), skipped)
-
-    log_path = noisy_directory.parent / VOICEBANK_LOG_NAME
-    if conditions_path is None and noisy_directory.name == VOICEBANK_DIRECTORY_NAME and log_path.is_file():
-        conditions_path = log_path
-    conditions = read_conditions(Path(conditions_path)) if conditions_path else {}
-    group_conditions = [conditions.get(group.name) or conditions.get(group.name.rpartition(".")[0]) for group in groups]
-    if conditions_path and not any(group_conditions):
-        raise CorpusError(f"{conditions_path} names none of the evaluated files, such as {groups[0].name}")
-    enhancer = None if enhanced_directories else load_enhancer(model_directory or "pretrained", trust_model_code)
-
-    def load_recording(index: int) -> Recording:
-        recording = groups[index].read_recording()
-        recording.noise_type, recording.snr_db = group_conditions[index] or (None, None)
-        if enhancer:
-            recording.signals[ENHANCED] = enhancer.enhance_waveform(recording.signals[NOISY], recording.sample_rate)
-        return recording
-
+    add_conditions(groups, skipped, Path(conditions_path) if conditions_path else None, inputs.get(NOISY))
+    notes = []
+    if has_wer and not add_transcripts(groups, Path(transcripts_path) if transcripts_path else None, inputs):
+        notes.append(RECOGNIZED_REFERENCE_NOTE)
+    options = {} if dereverb is None else {"dereverb": dereverb}
+    models = ModelSystems(dict(zip(systems[len(directories) :], sources, strict=True)), trust_model_code, **options)
     return evaluate_recordings(
-        load_recording,
-        lambda index: groups[index].name,
-        len(groups),
+        lambda index, store: models.add_outputs(groups[index].read_recording(store), store),
+        [group.name for group in groups],
         Path(output_directory),
+        selected,
+        remove_delays=remove_delays,
         skipped=skipped,
-        adjusted=[(group.name, reason) for group in groups for reason in group.adjustments],
-        max_loaded_count=MAX_SAMPLE_COUNT // max(group.sample_count for group in groups),
+        models=models.measure_costs(),
+        notes=notes,
     )

@@ -15,11 +15,11 @@ import torch
 from hyperpyyaml import load_hyperpyyaml
 
 from dse_sb.errors import DseError, SettingError
+from dse_sb.evaluation.metrics import resolve_metric
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.inference.model_settings import read_model_settings
 from dse_sb.training.brain import DenoisingBrain
 from dse_sb.training.checkpoints import AtomicCheckpointer
-from dse_sb.training.metrics import resolve_metric
 from dse_sb.training.optimizer import create_optimizer
 from dse_sb.training.overrides import find_similar_key
 from dse_sb.training.recipe import Recipe, describe_differences, load_recipe

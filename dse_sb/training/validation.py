@@ -11,10 +11,11 @@ import torch.nn.functional as F
 
 from dse_sb.data.batches import Batch
 from dse_sb.data.mixtures import Mixture
+from dse_sb.evaluation.metrics import METRICS, resolve_metric
+from dse_sb.evaluation.pool import score_waveforms
 from dse_sb.models.denoiser import Denoiser
 from dse_sb.processes import count_local_cores
 from dse_sb.training.distributed import gather_objects
-from dse_sb.training.metrics import METRICS, resolve_metric, score_waveforms
 
 LOSS, SI_SDR = "loss", "si_sdr"
 

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from dse_sb.data.mixtures import EvaluationMixtures
+from dse_sb.evaluation.metrics import select_metrics
+from dse_sb.evaluation.recordings import CLEAN, ENHANCED, NOISY, RecordingVersions
 from dse_sb.evaluation.run import evaluate_recordings
-from dse_sb.evaluation.scoring import ENHANCED, NOISY, Recording
+from dse_sb.evaluation.waveforms import WaveformStore
 from recipes.lu2013 import classical
 from recipes.runner import (
     SAMPLE_RATE,
@@ -48,14 +50,16 @@ def evaluate_gain_rule(mixtures: EvaluationMixtures, compute_gain: classical.Gai
     """Score a classical enhancer as a run's test stage scores its model."""
     lock = threading.Lock()
 
-    def load_recording(index: int) -> Recording:
+    def load_recording(index: int, _: WaveformStore) -> RecordingVersions:
         with lock:
-            name, noisy, clean, snr_db, noise_type = mixtures[index]
-        enhanced = classical.enhance_waveform(noisy, SAMPLE_RATE, compute_gain)
-        signals = {NOISY: noisy[:, None], ENHANCED: enhanced[:, None]}
-        return Recording(name, SAMPLE_RATE, clean[:, None], signals, snr_db, noise_type)
+            mixture = mixtures[index]
+        enhanced = classical.enhance_waveform(mixture.noisy, SAMPLE_RATE, compute_gain)
+        arrays = {CLEAN: mixture.clean, NOISY: mixture.noisy, ENHANCED: enhanced}
+        return RecordingVersions.from_arrays(
+            mixture.name, arrays, SAMPLE_RATE, snr_db=mixture.snr_db, noise_type=mixture.noise_type
+        )
 
-    evaluate_recordings(load_recording, str, len(mixtures), directory, skipped={})
+    evaluate_recordings(load_recording, list(map(str, range(len(mixtures)))), directory, select_metrics(["quick"]))
 
 
 def main() -> None:

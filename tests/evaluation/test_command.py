@@ -12,6 +12,7 @@ import pesq
 import pystoi
 import pytest
 import soxr
+from dse_sb.evaluation.parallel import score_recordings
 
 import dse_sb
 from dse_sb.cli import main
@@ -19,7 +20,6 @@ from dse_sb.data.mixtures import Mixture
 from dse_sb.errors import DseError
 from dse_sb.evaluation import directories, evaluate_mixtures
 from dse_sb.evaluation.metrics import compute_si_sdr
-from dse_sb.evaluation.parallel import score_recordings
 from dse_sb.evaluation.scoring import Recording
 from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech, write_file, write_versions
 

@@ -8,13 +8,13 @@ import pesq
 import pystoi
 import pytest
 import soxr
+from dse_sb.evaluation.quality import split_reference
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dse_sb.errors import AudioError
 from dse_sb.evaluation.alignment import estimate_delay
 from dse_sb.evaluation.metrics import UnscorableError, compute_estoi, compute_pesq, compute_si_sdr, compute_stoi
-from dse_sb.evaluation.quality import split_reference
 from dse_sb.evaluation.scoring import Recording, score_pesq, score_recording
 from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech
 

@@ -9,11 +9,11 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
+from dse_sb.evaluation.summary import summarize_results
 from PIL import Image
 
 from dse_sb.evaluation.report import render_report
 from dse_sb.evaluation.scoring import Recording, score_recording
-from dse_sb.evaluation.summary import summarize_results
 from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech
 
 MARKUP = "<b id=markup>é & {{ 1 }}\"'"

@@ -2,12 +2,12 @@ import csv
 
 import numpy as np
 import pytest
+from dse_sb.evaluation.summary import summarize_results
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dse_sb.evaluation.report import select_examples
 from dse_sb.evaluation.scoring import FileScores
-from dse_sb.evaluation.summary import summarize_results
 from dse_sb.evaluation.tables import format_summary, write_scores
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from dse_sb.audio import write_audio
-from dse_sb.evaluation.spectra import iterate_stft_power
-from dse_sb.evaluation.tables import METRIC_LABELS
+from dse_sb.evaluation.metrics import METRICS
+from dse_sb.evaluation.waveforms import iterate_stft_power
 
 DYNAMIC_RANGE_DB = 80
 # Equally spaced RGB stops of increasing lightness, from the lowest level to the highest.
@@ -58,9 +58,9 @@ def encode_learning_curves(history: Sequence[dict[str, Any]]) -> str:
     from matplotlib.ticker import MaxNLocator
 
     panels = {"Loss": {"train_loss": "training", "valid_loss": "validation"}}
-    for metric, title in METRIC_LABELS.items():
-        if any(row.get(f"valid_{metric}") is not None for row in history):
-            panels[title] = {f"valid_{metric}": "validation"}
+    for key in (key for row in history for key, value in row.items() if value is not None):
+        if key.startswith("valid_") and (name := key.removeprefix("valid_")) != "loss":
+            panels[METRICS[name].label if name in METRICS else name] = {key: "validation"}
     figure = Figure(figsize=(3.4 * len(panels), 2.8), layout="constrained")
     for axes, (title, series) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for key, label in series.items():
