@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from dse_sb.data.augmentation.synthesis import draw_uniform
 from dse_sb.errors import SettingError
 
 TARGETS = ("reverberant", "dry", "shortened", "conditioned")
@@ -20,11 +21,6 @@ DIRECT_SECONDS = 0.0025
 BAND_CENTERS_HZ = (200.0, 800.0, 2500.0, 7000.0)
 # Per band, the range of the decay time relative to the room's.
 BAND_DECAY_RANGES = ((0.8, 1.4), (0.9, 1.1), (0.7, 1.0), (0.35, 0.85))
-
-
-def draw_uniform(rows: Tensor, low: float, high: float) -> Tensor:
-    """Draw one value per row of `rows`: `[batch, 1]`."""
-    return torch.empty(len(rows), 1, device=rows.device).uniform_(low, high)
 
 
 @dataclass

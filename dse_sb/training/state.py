@@ -79,8 +79,8 @@ class WeightAverage:
     """An exponential moving average of `parameters`. With the `decay` None it does nothing."""
 
     def __init__(self, parameters: Iterable[Tensor], decay: float | None) -> None:
-        self.decay, self.parameters = decay, [parameter.detach() for parameter in parameters] if decay else []
-        self.averages = [parameter.clone() for parameter in self.parameters]
+        self.decay, self.parameters = decay, list(parameters) if decay else []
+        self.averages = [parameter.detach().clone() for parameter in self.parameters]
 
     def update(self, update_count: int) -> None:
         """Add the current weights. The first updates have a lower decay, so that the initial weights fade."""
@@ -91,7 +91,7 @@ class WeightAverage:
     @contextmanager
     def replace_weights(self) -> Iterator[None]:
         """Put the averages into the parameters for the duration of the block."""
-        weights = [parameter.clone() for parameter in self.parameters]
+        weights = [parameter.detach().clone() for parameter in self.parameters]
         copy_tensors(self.parameters, self.averages)
         try:
             yield
@@ -107,6 +107,7 @@ class WeightAverage:
         copy_tensors(self.averages, averages)
 
 
+@torch.no_grad()
 def copy_tensors(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Copy each of `sources` in place, which keeps the addresses that a CUDA graph has recorded."""
     for destination, source in zip(destinations, sources, strict=True):
