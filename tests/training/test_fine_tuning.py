@@ -1,6 +1,20 @@
-import pytest
+import shutil
 
-from tests.training.helpers import assert_equal_tensors, read_model_weights, read_progress, train_without_test
+import pandas as pd
+import pytest
+import torch
+
+from dse_sb.cli import main
+from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.training.construction import create_brain
+from dse_sb.training.recipe import load_recipe
+from tests.training.helpers import (
+    assert_equal_tensors,
+    create_arguments,
+    read_model_weights,
+    read_progress,
+    train_without_test,
+)
 
 
 def test_harmful_training_leaves_the_source_model_as_the_best(corpus, finished_run, tmp_path):
@@ -44,3 +58,36 @@ def test_demo_corpus_is_never_used(corpus, finished_run, tmp_path, capsys, given
 def test_source_model_is_not_overwritten(corpus, finished_run, capsys):
     assert train_without_test(corpus, finished_run, init_from=finished_run / "model") == 1
     assert "this run's own model directory" in capsys.readouterr().err
+
+
+def test_architecture_comes_from_the_source_also_when_that_is_replaced(corpus, finished_run, tmp_path):
+    source = shutil.copytree(finished_run / "model", tmp_path / "source")
+    options = {"init_from": source, "hidden_sizes": None}
+    assert train_without_test(corpus, tmp_path / "run", number_of_epochs=1, **options) == 0
+    assert read_model_weights(tmp_path / "run")["model.hidden_layers.0.bias"].shape == (16,)
+    shutil.rmtree(source)
+    assert train_without_test(corpus, tmp_path / "run", number_of_epochs=2, **options) == 0
+    assert read_progress(tmp_path / "run")["epoch"] == 2
+
+
+@pytest.mark.parametrize("source", ["pretrained", "live", "studio"])
+def test_recurrent_recipe_starts_from_each_shipped_model(source):
+    brain = create_brain(load_recipe("dae_recurrent", ["--init_from", source, "--device=cpu"]))
+    assert_equal_tensors(brain.denoiser.state_dict(), load_denoiser(source).state_dict())
+    brain.on_fit_start()
+    speech, noise = 0.1 * torch.randn(2, 2, 8192)
+    assert brain.fit_batch({"speech": speech, "noise": noise}).isfinite()
+
+
+def test_source_is_reported_beside_the_result_on_both_noises(corpus, finished_run, tmp_path, capsys):
+    options = {"init_from": finished_run / "model", "lr": 0.005, "number_of_epochs": 2, "test_metrics": "si_sdr"}
+    assert main(create_arguments(corpus, tmp_path / "run", **options)) == 0
+    assert capsys.readouterr().out.count("source") >= 2
+    source_run = shutil.copytree(finished_run, tmp_path / "source")
+    assert main(create_arguments(corpus, source_run, test_only=True, test_metrics="si_sdr")) == 0
+    new, other, expected = (
+        pd.read_csv(tmp_path / name / "scores.csv") for name in ("run/test", "run/test/other_noise", "source/test")
+    )
+    assert new["source_si_sdr"].tolist() == pytest.approx(expected["enhanced_si_sdr"].tolist(), abs=0.01)
+    assert set(other["noise_type"]).isdisjoint(new["noise_type"])
+    assert other[["source_si_sdr", "enhanced_si_sdr"]].notna().all(axis=None)

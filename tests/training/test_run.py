@@ -11,11 +11,13 @@ from unittest.mock import Mock
 import pandas as pd
 import pytest
 import soundfile
+import speechbrain as sb
 import torch
 from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dse_sb.cli import main
+from dse_sb.training.brain import DenoisingBrain
 from tests.training.helpers import (
     assert_equal_runs,
     assert_equal_tensors,
@@ -240,3 +242,30 @@ def test_changed_corpus_continues_unless_trained_rows_are_held_out(corpus, tmp_p
     rows[:1].to_csv(manifests / "test.csv", index=False)
     assert train_without_test(settings, tmp_path / "run", number_of_epochs=3) == 1
     assert "has trained on 1 rows" in capsys.readouterr().err
+
+
+def test_debug_runs_a_few_batches_and_leaves_nothing(corpus, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([*create_arguments(corpus, tmp_path / "run", number_of_epochs=100), "--debug", "--noprogressbar"]) == 0
+    output = capsys.readouterr()
+    assert re.findall(r"epoch (\d+): step (\d+)", output.err) == [("1", "2"), ("2", "4")]
+    assert "SI-SDR" in output.out
+    assert not list(tmp_path.iterdir())
+
+
+def test_test_only_scores_the_run_without_training(corpus, finished_run, copied_run, tmp_path, capsys):
+    assert main(create_arguments(corpus, copied_run, test_only=True, number_of_epochs=100)) == 0
+    assert_equal_runs(copied_run, finished_run)
+    assert json.loads((copied_run / "test/summary.json").read_text())["file_count"] == 2
+    assert main(create_arguments(corpus, tmp_path / "absent", test_only=True)) == 1
+    assert "has no trained model" in capsys.readouterr().err
+    assert not (tmp_path / "absent").exists()
+
+
+def test_time_limit_that_passes_during_validation_is_saved(corpus, tmp_path, monkeypatch):
+    def expire_limit(brain, stage, stage_loss, epoch):
+        brain.start_time -= 3600 * (stage == sb.Stage.VALID)
+
+    monkeypatch.setattr(DenoisingBrain, "on_stage_end", expire_limit)
+    assert train_without_test(corpus, tmp_path, time_limit_minutes=60) == 0
+    assert (read_progress(tmp_path)["epoch"], read_progress(tmp_path)["elapsed_seconds"] > 3600) == (1, True)

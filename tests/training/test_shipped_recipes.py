@@ -72,3 +72,29 @@ def test_documented_overrides_change_the_recipe(overrides):
     default, changed = (load_recipe("dae_logmel", tokens) for tokens in ([], overrides.split()))
     assert any(changed.settings[key] != default.settings[key] for key in ("extractor", "model", "loss", "pretraining"))
     assert create_brain(changed).denoiser.cpu()(torch.randn(1, 3000)).isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_features_stay_finite_under_autocast(dtype):
+    denoiser = create_brain(load_recipe("dae_logmel", ["--device=cpu"])).denoiser
+    waveform = torch.cat([torch.zeros(1, 4000), 0.1 * torch.randn(1, 4000)], 1)
+    with torch.autocast("cpu", dtype):
+        enhanced = denoiser(waveform, torch.ones(1))
+    torch.testing.assert_close(enhanced, denoiser(waveform), atol=2e-3, rtol=0)
+
+
+def test_denoiser_needs_no_float64():
+    dtypes = set()
+
+    class DtypeRecorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **keywords or {})
+            dtypes.add(getattr(result, "dtype", None))
+            return result
+
+    denoiser = create_brain(load_recipe("dae_logmel", ["--device=cpu"])).denoiser
+    with DtypeRecorder():
+        enhanced = denoiser(torch.randn(2, 3001), torch.tensor([1, 1000 / 3001]))
+    assert torch.float32 in dtypes
+    assert torch.float64 not in dtypes
+    assert enhanced[1].nonzero().max() == 999
