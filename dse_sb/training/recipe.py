@@ -16,6 +16,7 @@ from ruamel.yaml.comments import Comment, CommentedBase, CommentedMap, Commented
 from ruamel.yaml.tag import Tag
 
 from dse_sb.errors import SettingError
+from dse_sb.inference.model_settings import SHIPPED_MODELS
 from dse_sb.training.overrides import apply_override, convert_node, get_tag, group_tokens
 from dse_sb.training.schema import (
     ALWAYS_HASHED_KEYS,
@@ -31,7 +32,6 @@ from dse_sb.training.schema import (
 )
 
 HASH_LENGTH = 8
-SHIPPED_MODELS = ("pretrained", "live", "studio")
 RECORD_NAME = "run.json"
 REFERENCE_PATTERN = re.compile(r"<(\w+)[^<>\n]*>")
 

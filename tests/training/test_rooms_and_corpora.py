@@ -56,7 +56,7 @@ def find_echo_delay(noisy, clean):
 def test_dry_target_is_the_direct_sound_and_no_room_is_in_two_splits(corpus, rir_directory, tmp_path):
     options = {"rir_directory": rir_directory, "room_probability": 1, "measured_room_fraction": 1}
     options |= {"room_target": "dry", "snrs_db": 100}
-    delays = [set(map(find_echo_delay, *write_preview(corpus, tmp_path / "preview", **options)))]
+    delays = [set(map(find_echo_delay, *write_preview(corpus, tmp_path / "preview", **options), strict=True))]
     recipe = load_recipe("dae_logmel", create_arguments(corpus, None, **options)[2:])
     arguments = build_hparams(recipe), corpora.load_corpus(recipe, tmp_path / "manifests")
     for split in ("valid", "test"):
