@@ -47,7 +47,10 @@ def create_brain(
         source_config = trained_config or read_model_settings(source).config
         if source_config["extractor"]["class"] != recipe.settings["extractor"].get("class"):
             raise create_architecture_error(source, source_config, create_model_config(recipe))
+        own_config = create_model_config(recipe)
         recipe = load_recipe(str(recipe.path), recipe.override_tokens, source_config)
+        if differences := describe_differences(own_config, create_model_config(recipe)):
+            logger.info("The architecture is that of %s (%s).", source, "; ".join(differences))
     hparams = build_hparams(recipe)
     with name_errors(recipe):
         brain = hparams["brain_class"](hparams=hparams, checkpointer=checkpointer)
@@ -137,15 +140,17 @@ def check_brain(brain: DenoisingBrain) -> None:
     hparams, denoiser = brain.hparams, brain.denoiser
     if hparams.state_carry_probability and not denoiser.create_model_state(1):
         raise SettingError("state_carry_probability must be 0 for a model that has no state")
+    if hparams.room_target == "conditioned" and "dereverb" not in getattr(denoiser.model, "state_indices", {}):
+        raise SettingError("room_target is conditioned, but the model has no dereverb in its state_indices")
     speech, noise = 0.01 * torch.randn(2, 2, brain.segment_samples, generator=torch.Generator().manual_seed(0))
     sources = {"speech": speech, "noise": noise, "lengths": torch.full((2,), brain.segment_samples)}
     brain.set_training_mode(False)
     with torch.no_grad():
         batch = brain.prepare_batch(sources)
-        if (shape := denoiser.enhance_features(batch.noisy_features, *denoiser.create_model_state(2))[0].shape) != (
-            batch.noisy_features.shape
-        ):
-            raise SettingError(f"model maps features of shape {list(batch.noisy_features.shape)} to {list(shape)}")
+        features = batch.noisy_features
+        enhanced, *_ = denoiser.enhance_features(features, *denoiser.create_model_state(len(features)))
+        if enhanced.shape != features.shape:
+            raise SettingError(f"model maps features of shape {list(features.shape)} to {list(enhanced.shape)}")
         denoiser(batch.noisy[:, : denoiser.block_samples])
         # The hooks of a subclass may need what its `on_fit_start` creates.
         if type(brain) is DenoisingBrain:
@@ -181,7 +186,5 @@ def convert_to_spec(value: Any, key: str) -> Any:
             raise SettingError(
                 f"{key}: a model directory cannot store {value['tag']}; use a value, `!new:` or `!name:`"
             )
-        value = {"callable": value["tag"].removeprefix("!name:"), "arguments": value["arguments"]}
-    if value.keys() in ({"class", "arguments"}, {"callable", "arguments"}) and not isinstance(value["arguments"], dict):
-        raise SettingError(f"{key}: give the arguments of {next(iter(value.values()))} by keyword, not by position")
+        value = {"name": value["tag"].removeprefix("!name:"), "arguments": value["arguments"]}
     return {name: convert_to_spec(child, key) for name, child in value.items()}

@@ -174,7 +174,7 @@ def create_node(value: Any) -> Any:
         return CommentedSeq(map(create_node, value))
     if not isinstance(value, dict):
         return value
-    for field, prefix in (("class", "!new:"), ("callable", "!name:")):
+    for field, prefix in (("class", "!new:"), ("name", "!name:")):
         if value.keys() == {field, "arguments"}:
             node = create_node(value["arguments"])
             node.yaml_set_ctag(Tag(suffix=prefix + value[field]))

@@ -94,6 +94,7 @@ def test_item_that_replaces_a_key_applies_to_training_alone(train_recipe, tmp_pa
     ("text", "message"),
     [
         ("lr_anealing: null", "nothing uses the key lr_anealing.*Did you mean lr_annealing"),
+        ("room_target: conditioned", "the model has no dereverb"),
         ("output_folder: out", "Did you mean output_directory"),
         (f"brain_class: !name:{PARTS}FrozenBrain\nloss_scale: 1\ncritic_lr: 1", "nothing uses the key critic_lr"),
         ("brain_class: !name:speechbrain.Brain", "subclass of DenoisingBrain"),
