@@ -16,7 +16,7 @@ from dse_sb.training.devices import GraphedFunction, allow_tf32, create_run_opti
 from dse_sb.training.loop import ResumableBrain
 from dse_sb.training.optimizer import create_optimizer, step_unless_skipped
 from dse_sb.training.schema import get_defaults
-from dse_sb.training.state import CarriedState
+from dse_sb.training.state import CarriedState, SourceWeights
 
 
 class DenoisingBrain(ResumableBrain):
@@ -126,6 +126,7 @@ class DenoisingBrain(ResumableBrain):
         self.is_gradient_finite = torch.stack(norms).sum().isfinite()
         for optimizer in optimizers:
             step_unless_skipped(optimizer, ~self.is_gradient_finite)
+            self.source_weights.apply_decay(optimizer)
             # A CUDA graph reads and writes the gradients at fixed addresses.
             optimizer.zero_grad(set_to_none=not self.uses_cuda_graph)
         self.scaler.update()
@@ -139,10 +140,13 @@ class DenoisingBrain(ResumableBrain):
 
     def get_trained_modules(self) -> nn.Module:
         """Return what `optimizer` trains. Its parameters are named `denoiser.model.*`, `loss.*` and so on."""
-        return nn.ModuleDict({"denoiser": self.denoiser, "loss": getattr(self.plain_modules, "loss", None)})
+        return nn.ModuleDict({"denoiser": self.denoiser, "loss": getattr(self.plain_modules, "loss", nn.Module())})
 
     def on_fit_start(self) -> None:
         """Create the optimizers, recover or initialize the state, and select eager steps or CUDA graphs."""
+        decay = self.hparams.source_weight_decay if self.hparams.init_from else 0
+        self.source_weights = SourceWeights(self.denoiser.parameters(), decay)
+        self.checkpointer.add_recoverable("source_weights", self.source_weights)
         super().on_fit_start()
         layers = [layer for layer in self.modules.modules() if getattr(layer, "track_running_stats", False)]
         self.running_statistics = [buffer for layer in layers for buffer in layer.buffers()]

@@ -75,6 +75,7 @@ def migrate_format_1(state: dict[str, Any]) -> dict[str, Any]:
         "optimizer": state["optimizer"],
         "carried_state": state["carried_states"],
         "scaler": {},
+        "source_weights": None,
         "weight_average": [],
     }
 

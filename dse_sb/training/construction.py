@@ -140,8 +140,6 @@ def check_brain(brain: DenoisingBrain) -> None:
     hparams, denoiser = brain.hparams, brain.denoiser
     if hparams.state_carry_probability and not denoiser.create_model_state(1):
         raise SettingError("state_carry_probability must be 0 for a model that has no state")
-    if hparams.room_target == "conditioned" and "dereverb" not in getattr(denoiser.model, "state_indices", {}):
-        raise SettingError("room_target is conditioned, but the model has no dereverb in its state_indices")
     speech, noise = 0.01 * torch.randn(2, 2, brain.segment_samples, generator=torch.Generator().manual_seed(0))
     sources = {"speech": speech, "noise": noise, "lengths": torch.full((2,), brain.segment_samples)}
     brain.set_training_mode(False)

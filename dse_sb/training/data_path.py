@@ -46,8 +46,13 @@ def create_source_items(hparams: Mapping[str, Any]) -> list[Any]:
     return [*items, *(remixer.create_items() if remixer else ())]
 
 
-def create_room(hparams: Mapping[str, Any], probability: float, target: str) -> Room:
-    """Return a room with the recipe's `room_options`."""
+def create_room(hparams: Mapping[str, Any], probability: float, is_test: bool = False) -> Room:
+    """Return the recipe's room. The test runs a conditioned model as `enhance` does by default, without `dereverb`."""
+    is_conditioned = "dereverb" in getattr(hparams["model"], "state_indices", {})
+    target = hparams["room_target"] or ("conditioned" if is_conditioned else "reverberant")
+    if target == "conditioned" and not is_conditioned:
+        raise SettingError("room_target is conditioned, but the model has no dereverb in its state_indices")
+    target = "reverberant" if target == "conditioned" and is_test else target
     return Room(hparams["sample_rate"], probability, target=target, **hparams["room_options"])
 
 
@@ -57,7 +62,7 @@ def create_batch_pipeline(hparams: Mapping[str, Any], segment_samples: int, devi
     augmenter = Augmenter(hparams["augmentations"], AudioReader(hparams["sample_rate"]), segment_samples)
     pipeline = BatchPipeline(
         create_source_items(hparams),
-        [RoomItem(create_room(hparams, probability, hparams["room_target"]))] if probability else [],
+        [RoomItem(create_room(hparams, probability))] if probability else [],
         [DegradationItem(augmenter)] if augmenter.stages["mixture"] else [],
         [FeatureItem(hparams["extractor"])],
         hparams["dynamic_items"],
@@ -105,13 +110,11 @@ def create_mixtures(
     )
     if not (has_room_keys(hparams) if is_degraded is None else is_degraded):
         return mixtures
-    # The test runs the saved model as `enhance` does by default, without `dereverb`.
-    target = "reverberant" if (hparams["room_target"], split) == ("conditioned", "test") else hparams["room_target"]
     segment_samples = round(hparams["segment_seconds"] * sample_rate)
     return DegradedMixtures(
         mixtures,
         Augmenter(hparams["augmentations"], mixtures.reader, segment_samples).stages["mixture"],
-        create_room(hparams, 1.0, target) if get_room_probability(hparams) else None,
+        create_room(hparams, 1.0, split == "test") if get_room_probability(hparams) else None,
         room_responses[split] if room_responses else None,
         has_simulated_rooms=hparams["measured_room_fraction"] < 1,
     )

@@ -30,7 +30,7 @@ from dse_sb.training.devices import set_tf32
 from dse_sb.training.distributed import call_on_main, gather_objects, get_rank, reduce_maximum
 from dse_sb.training.pretraining import NORMALIZATION_BATCH_COUNT, initialize_model
 from dse_sb.training.run_directory import format_history_row, write_curves
-from dse_sb.training.schedules import create_schedule
+from dse_sb.training.schedules import Schedule, create_schedule
 from dse_sb.training.state import Progress, WeightAverage
 from dse_sb.training.validation import ValidationScores, convert_mixture
 
@@ -62,6 +62,10 @@ class ResumableBrain(sb.Brain):
 
     denoiser: Denoiser
     segment_samples: int
+    hparams: Any
+    modules: Any
+    schedule: Schedule
+    weight_average: WeightAverage
 
     def __init__(
         self, modules: Any, opt_class: Any, hparams: Any, run_opts: dict[str, Any], checkpointer: Any = None

@@ -205,6 +205,7 @@ def normalize_settings(values: dict[str, Any]) -> dict[str, Any]:
         ("measured_room_fraction", "with rir_directory", settings["rir_directory"]),
         ("rir_directory", "if measured_room_fraction is above 0", settings["measured_room_fraction"]),
         ("other_noise_directory", "with init_from", settings["init_from"]),
+        ("source_weight_decay", "with init_from", settings["init_from"] or not settings["source_weight_decay"]),
         ("lr_annealing_interval", "with a `!name:` node as lr_annealing", "tag" in (settings["lr_annealing"] or {})),
         ("warmup_steps", "without lr_annealing", not settings["lr_annealing"] or not settings["warmup_steps"]),
         *((name, "if room_probability is above 0", settings["room_probability"] != 0) for name in ROOM_KEYS),

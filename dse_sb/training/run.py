@@ -76,7 +76,7 @@ def run_training(recipe: Recipe) -> dict[str, Any] | None:
                 train_brain(brain, recipe, corpus, responses, directory)
             if get_rank() > 0:
                 return None
-        summary = evaluate_best_model(vars(brain.hparams), corpus, responses, directory)
+        summary = evaluate_best_model(brain.hparams.__dict__, corpus, responses, directory)
         if corpus.is_demo:
             logger.warning(corpora.DEMO_NOTICE)
         return summary
@@ -86,7 +86,7 @@ def train_brain(
     brain: DenoisingBrain, recipe: Recipe, corpus: Corpus, responses: corpora.Splits | None, directory: Path
 ) -> None:
     """Record the run's settings, train to a limit, and leave the best model in `directory/model`."""
-    hparams, rank, world_size = vars(brain.hparams), get_rank(), get_world_size()
+    hparams, rank, world_size = brain.hparams.__dict__, get_rank(), get_world_size()
     worker_count, is_cpu = hparams["worker_count"], brain.device == "cpu"
     if worker_count is None:
         # On a CPU, the workers compete with the model for cores.
@@ -153,7 +153,7 @@ def evaluate_best_model(
     limit = DEBUG_UTTERANCE_COUNT if hparams["debug"] else None
     mixtures = create_mixtures(hparams, corpus, "test", limit, responses)
     # The model directories name only classes that the recipe has already imported.
-    options = {
+    options: dict[str, Any] = {
         "trust_model_code": True,
     }
     summary = evaluate_mixtures(mixtures, model_directory, test_directory, history=read_history(directory), **options)

@@ -56,6 +56,7 @@ REQUIRED = YamlText("(required)")
 BOOLEAN, LIST, MAPPING = Rule(bool, "true or false"), Rule(list, "a list"), Rule(dict, "a mapping")
 PATH = Rule(str, "a path", lambda value: bool(value.strip()))
 POSITIVE_NUMBER = Rule(float, "a number above 0", lambda value: value > 0)
+NONNEGATIVE_NUMBER = Rule(float, "a number of at least 0", lambda value: value >= 0)
 FRACTION = Rule(float, "a number from 0 to 1", lambda value: 0 <= value <= 1)
 OBJECT = Rule(dict, "a `!new:` or `!name:` node", lambda value: "arguments" in value)
 METRIC = Rule(object, "a metric's name or a `!name:` node", lambda value: isinstance(value, str | dict))
@@ -98,7 +99,7 @@ SECTIONS = {
         "dynamic_items": Key([], LIST, "your own items, which add or replace keys of each batch"),
         "rir_directory": Key(None, PATH, "measured room impulse responses, which are split by room"),
         "room_probability": Key(None, FRACTION, "null is 0.5 with another room key, else the remixer's or 0"),
-        "room_target": Key("reverberant", ROOM_TARGETS, "reverberant, dry, shortened or conditioned"),
+        "room_target": Key(None, ROOM_TARGETS, "reverberant, dry, shortened, conditioned; null suits the model"),
         "measured_room_fraction": Key(0.5, FRACTION, "fraction of the rooms that come from rir_directory"),
         "room_options": Key({}, MAPPING, "further arguments of dse_sb.data.rooms.Room"),
     },
@@ -123,6 +124,7 @@ SECTIONS = {
         "generated_noise_probability": Key(
             None, FRACTION, "generated noise replaces a row's; null is 0.5 here, else 0"
         ),
+        "source_weight_decay": Key(10.0, NONNEGATIVE_NUMBER, "each update moves lr times this toward the source"),
     },
     "Validation": {
         "valid_metric": Key("pesq", METRIC, "selects the best checkpoint: loss, or any metric of `dse-sb evaluate`"),

@@ -107,6 +107,30 @@ class WeightAverage:
         copy_tensors(self.averages, averages)
 
 
+class SourceWeights:
+    """The weights from which fine-tuning starts, toward which `parameters` decay in place of toward zero."""
+
+    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+        self.decay = decay
+        self.weights = {parameter: parameter.detach().clone() for parameter in parameters} if decay else {}
+
+    @torch.no_grad()
+    def apply_decay(self, optimizer: torch.optim.Optimizer) -> None:
+        """Move each parameter toward its source by about its learning rate times `decay`, and never past it."""
+        for group in optimizer.param_groups if self.decay else ():
+            weight = 1 - 1 / (1 + self.decay * group["lr"])
+            for parameter in filter(self.weights.__contains__, group["params"]):
+                parameter.lerp_(self.weights[parameter], weight)
+
+    def state_dict(self) -> list[Tensor]:
+        """Return the weights."""
+        return list(self.weights.values())
+
+    def load_state_dict(self, weights: list[Tensor] | None) -> None:
+        """Set the weights. With None, for a checkpoint that has none, they are the current ones."""
+        copy_tensors(list(self.weights.values()), list(self.weights) if weights is None else weights)
+
+
 @torch.no_grad()
 def copy_tensors(destinations: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Copy each of `sources` in place, which keeps the addresses that a CUDA graph has recorded."""

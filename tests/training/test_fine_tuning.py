@@ -13,6 +13,7 @@ from tests.training.helpers import (
     create_arguments,
     read_model_weights,
     read_progress,
+    read_state,
     train_without_test,
 )
 
@@ -53,6 +54,22 @@ def test_demo_corpus_is_never_used(corpus, finished_run, tmp_path, capsys, given
     assert train_without_test({key: corpus[key] for key in given_keys}, tmp_path, init_from=finished_run / "model") == 1
     assert "download" in capsys.readouterr().err
     assert not (tmp_path / "model").exists()
+
+
+def test_weights_stay_near_the_source_also_after_a_restart(corpus, finished_run, tmp_path):
+    def measure_distance(name, decay):
+        assert (
+            train_without_test(corpus, tmp_path / name, source_weight_decay=decay, init_from=finished_run / "model")
+            == 0
+        )
+        weights, source = read_state(tmp_path / name)["denoiser"], read_model_weights(finished_run)
+        return max(float((weights[key] - source[key]).abs().max()) for key in source)
+
+    # An update of Adam is at most about lr, so the distance settles at about 1 / decay.
+    distance = measure_distance("near", 1000)
+    assert distance < 1.5 / 1000 < measure_distance("free", 0) / 3
+    (tmp_path / "near/checkpoints/latest.ckpt").unlink()
+    assert measure_distance("near", 1000) == distance
 
 
 def test_source_model_is_not_overwritten(corpus, finished_run, capsys):
