@@ -1,4 +1,4 @@
-"""Writes the manifests of DEMAND: `python data_prep/prepare_demand.py ROOT -o MANIFESTS`."""
+"""Prepares DEMAND: `python data_prep/prepare_demand.py --data_folder ROOT --save_folder OUT`."""
 
 import sys
 

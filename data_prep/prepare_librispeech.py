@@ -1,4 +1,4 @@
-"""Writes the manifests of LibriSpeech: `python data_prep/prepare_librispeech.py ROOT -o MANIFESTS`."""
+"""Prepares LibriSpeech: `python data_prep/prepare_librispeech.py --data_folder ROOT --save_folder OUT`."""
 
 import sys
 

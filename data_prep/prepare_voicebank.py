@@ -1,4 +1,4 @@
-"""Writes the manifests of VoiceBank-DEMAND: `python data_prep/prepare_voicebank.py ROOT -o MANIFESTS`."""
+"""Prepares VoiceBank-DEMAND: `python data_prep/prepare_voicebank.py --data_folder ROOT --save_folder OUT`."""
 
 import sys
 

@@ -164,7 +164,12 @@ class TrackReader:
 def scan_track(path: Path, track_index: int | None, hints: MediaHints, file_identity: tuple[int, ...]) -> TrackScan:
     """Decode a whole track. `file_identity` changes with the file, and only keeps the cache current."""
     damage: list[str] = []
-    with closing(TrackReader(path, track_index, hints, DamageReporter(path, damage.append))) as reader:
+    try:
+        reader = TrackReader(path, track_index, hints, DamageReporter(path, damage.append))
+    except AudioError:
+        DamageReporter(path, None).repeat_messages(damage)
+        raise
+    with closing(reader):
         end_frames = np.zeros((0, reader.audio_format.channel_count), np.float32)
         for block in reader.read_blocks():
             end_frames = np.concatenate([end_frames, block[-END_FRAMES:]], dtype=np.float32)[-END_FRAMES:]

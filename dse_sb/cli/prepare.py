@@ -28,25 +28,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             for side in ("clean", "noisy"):
                 kind_parser.add_argument(f"--{side}", type=Path, required=True, help=f"directory of the {side} files")
         else:
-            kind_parser.add_argument("root", type=Path, help="directory of the corpus, which is only read")
-        kind_parser.add_argument("-o", "--output", type=Path, required=True, help="directory for the manifests")
+            roots = kind_parser.add_mutually_exclusive_group(required=True)
+            roots.add_argument("root", type=Path, nargs="?", help="directory of the corpus, which is only read")
+            roots.add_argument("--data_folder", type=Path, help="the same, by SpeechBrain's name")
+        kind_parser.add_argument(
+            "-o", "--output", "--save_folder", type=Path, required=True, help="directory for the manifests"
+        )
+        kind_parser.add_argument(
+            "--overwrite", action="store_true", help="also replace manifests that you wrote or edited"
+        )
+        if kind in ("speech", "pairs"):
+            kind_parser.add_argument(
+                "--speaker-pattern",
+                metavar="REGEX",
+                help="finds the speaker, as its first group, in each file's relative path (default: inferred)",
+            )
         if kind in ("demand", "noise"):
             kind_parser.add_argument(
                 "--split-by",
                 choices=("time", "environment"),
-                help="time (default) divides long recordings by time and short clips by file; "
-                "environment holds out whole noise types",
+                help="time divides long recordings by time and short clips by file; environment holds out whole noise "
+                "types (default: time, but the noise of the VoiceBank-DEMAND test set is kept for testing)",
             )
-    parser.set_defaults(split_by="time")
+    parser.set_defaults(split_by=None, speaker_pattern=None)
 
 
 def run_command(arguments: argparse.Namespace) -> int:
     """Prepare the corpus and print the summary."""
     from dse_sb.corpora import prepare_corpus, prepare_pairs
 
+    options = {"speaker_pattern": arguments.speaker_pattern, "overwrite": arguments.overwrite}
     if arguments.kind == "pairs":
-        print(prepare_pairs(arguments.clean, arguments.noisy, arguments.output))
+        print(prepare_pairs(arguments.clean, arguments.noisy, arguments.output, **options))
     else:
-        by_environment = arguments.split_by == "environment"
-        print(prepare_corpus(arguments.kind, arguments.root, arguments.output, by_environment=by_environment))
+        root, by_environment = arguments.root or arguments.data_folder, None
+        if arguments.split_by:
+            by_environment = arguments.split_by == "environment"
+        print(prepare_corpus(arguments.kind, root, arguments.output, by_environment=by_environment, **options))
     return 0

@@ -10,6 +10,8 @@ ENVIRONMENTS = (
     *("DKITCHEN", "DLIVING", "DWASHING", "NFIELD", "NPARK", "NRIVER", "OHALLWAY", "OMEETING", "OOFFICE"),
     *("PCAFETER", "PRESTO", "PSTATION", "SCAFE", "SPSQUARE", "STRAFFIC", "TBUS", "TCAR", "TMETRO"),
 )
+# The noise of the VoiceBank-DEMAND test set.
+VOICEBANK_TEST_ENVIRONMENTS = ("DLIVING", "OOFFICE", "SCAFE", "SPSQUARE", "TBUS")
 CHANNEL_PATTERN = re.compile(r"ch\d\d\.wav", re.IGNORECASE)
 RECORDING_PATTERN = re.compile(rf"(?:^|/)({'|'.join(ENVIRONMENTS)})(?:_16k|_48k)?/ch01\.wav$", re.IGNORECASE)
 

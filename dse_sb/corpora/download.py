@@ -4,12 +4,16 @@ import logging
 import os
 import tarfile
 import tempfile
+import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import pooch
 from filelock import FileLock
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from dse_sb.errors import CorpusError
 
@@ -17,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "DSE_SB_CACHE_DIRECTORY"
 RETRY_COUNT, CHUNK_BYTES = 3, 1 << 18
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 1, 600
+# Zenodo refuses the default one of requests.
+USER_AGENT = "dse-sb (corpus download for speech enhancement training)"
 
 
 class Source(NamedTuple):
@@ -79,17 +86,34 @@ def extract_archive(archive_path: Path, directory: Path) -> None:
         staging_directory.rename(directory)
 
 
+def get_retry_delay(error: Exception, attempt_index: int) -> float:
+    """Return the seconds to wait after `error`: those of the server's Retry-After header, or else a growing delay."""
+    response = getattr(error, "response", None)
+    if response is not None and (value := response.headers.get("Retry-After")):
+        with suppress(InvalidHeader):
+            return Retry().parse_retry_after(value)
+    return FIRST_RETRY_SECONDS * 2**attempt_index
+
+
 def fetch_archive(source: Source, name: str, directory: Path) -> Path:
-    """Download the archive `name` into `directory`, repeating after a dropped connection or a wrong checksum."""
-    url = source.url_template.format(name)
-    registry = {name: f"md5:{source.checksums[name]}"}
-    fetcher = pooch.create(directory, base_url="", registry=registry, urls={name: url}, retry_if_failed=RETRY_COUNT)
-    try:
-        return Path(fetcher.fetch(name, downloader=pooch.HTTPDownloader(progressbar=True, chunk_size=CHUNK_BYTES)))
-    except (OSError, ValueError) as error:
-        raise CorpusError(
-            f"downloading {url} failed: {error}\nRun the command again, or save that file as {directory / name}"
-        ) from error
+    """Download the archive `name` into `directory`, repeating after a refusal, a lost connection or a wrong MD5."""
+    url, attempt_index = source.url_template.format(name), 0
+    fetcher = pooch.create(directory, "", registry={name: f"md5:{source.checksums[name]}"}, urls={name: url})
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=CHUNK_BYTES, headers={"User-Agent": USER_AGENT})
+    while True:
+        try:
+            return Path(fetcher.fetch(name, downloader=downloader))
+        except (OSError, ValueError) as error:
+            delay_seconds = get_retry_delay(error, attempt_index)
+            if attempt_index == RETRY_COUNT or delay_seconds > MAX_RETRY_SECONDS:
+                when = f"in {delay_seconds / 60:.0f} minutes" if delay_seconds > MAX_RETRY_SECONDS else "later"
+                raise CorpusError(
+                    f"downloading {url} failed: {error}\n"
+                    f"Run the command again {when}, or save that file as {directory / name}"
+                ) from error
+            logger.warning("Downloading %s failed (%s); trying again in %.0f s.", name, error, delay_seconds)
+        time.sleep(delay_seconds)
+        attempt_index += 1
 
 
 def download_corpus(role: str) -> Path:

@@ -1,17 +1,16 @@
-"""Infers IDs, speakers, noise types and predefined splits from the relative paths of a corpus."""
+"""Infers IDs, noise types and predefined splits from the relative paths of a corpus."""
 
 import re
 
 import pandas as pd
 
-from dse_sb.corpora.librispeech import UTTERANCE_PATTERN
-
 SPLIT_PATTERN = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<valid>dev|val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))(?:set)?(?:[-_].*)?",
     re.IGNORECASE,
 )
-MIN_PREDEFINED_SHARE = 0.9
-MIN_GROUP_COUNT, MAX_NOISE_TYPE_COUNT = 3, 50
+MIN_PREDEFINED_FRACTION = 0.9
+MAX_NOISE_TYPE_COUNT = 50
+UNKNOWN = "unknown"
 
 
 def get_stem(name: str) -> str:
@@ -51,7 +50,7 @@ def parse_directories(names: list[str]) -> tuple[list[str], list[tuple[str, ...]
                 splits[directory], other_parts[directory] = str(match.lastgroup), components[index + 1 :]
                 break
     # A noise corpus may have one class named "train", so the directories have to cover the corpus.
-    if sum(bool(splits[directory]) for directory in directories) < MIN_PREDEFINED_SHARE * len(names):
+    if sum(bool(splits[directory]) for directory in directories) < MIN_PREDEFINED_FRACTION * len(names):
         return [""] * len(names), [parts[directory] for directory in directories]
     return [splits[key] or "train" for key in directories], [other_parts[key] for key in directories]
 
@@ -61,25 +60,8 @@ def select_level(directories: list[tuple[str, ...]], min_count: int) -> list[str
     distinct_directories = set(directories)
     for depth in range(max(map(len, distinct_directories))):
         if len({parts[depth] for parts in distinct_directories if len(parts) > depth}) >= min_count:
-            return [parts[: depth + 1][-1] if parts else "unknown" for parts in directories]
+            return [parts[: depth + 1][-1] if parts else UNKNOWN for parts in directories]
     return None
-
-
-def label_speech(names: list[str]) -> pd.DataFrame:
-    """Return `wav`, `speaker` and `split` for each of `names`.
-
-    The speaker is that of a LibriSpeech file name. Otherwise it is the first of these that yields three speakers:
-    a directory level, or the start of the file name, as in `p232_001.wav`.
-    """
-    splits, directories = parse_directories(names)
-    speakers = select_level(directories, MIN_GROUP_COUNT)
-    if speakers is None:
-        speakers = [re.split(r"[-_]", get_stem(name))[0] for name in names]
-        if not MIN_GROUP_COUNT <= len(set(speakers)) < len(names):
-            speakers = select_level(directories, 2) or ["unknown"] * len(names)
-    matches = (UTTERANCE_PATTERN.fullmatch(name.rpartition("/")[2]) for name in names)
-    speakers = [match["speaker"] if match else speaker for match, speaker in zip(matches, speakers, strict=True)]
-    return pd.DataFrame({"wav": names, "speaker": speakers, "split": splits})
 
 
 def label_noise(names: list[str]) -> pd.DataFrame:
@@ -87,7 +69,7 @@ def label_noise(names: list[str]) -> pd.DataFrame:
     splits, directories = parse_directories(names)
     noise_types = select_level(directories, 2)
     if noise_types is None:
-        noise_types = [get_stem(name).rstrip("0123456789-_ ") or "unknown" for name in names]
+        noise_types = [get_stem(name).rstrip("0123456789-_ ") or UNKNOWN for name in names]
         if len(set(noise_types)) > MAX_NOISE_TYPE_COUNT:
-            noise_types = ["unknown"] * len(names)
+            noise_types = [UNKNOWN] * len(names)
     return pd.DataFrame({"wav": names, "noise_type": noise_types, "split": splits})

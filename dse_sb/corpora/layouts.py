@@ -6,10 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from dse_sb.corpora.demand import CHANNEL_PATTERN, RECORDING_PATTERN, select_recordings
-from dse_sb.corpora.labels import label_noise, label_speech
+from dse_sb.corpora.labels import label_noise
 from dse_sb.corpora.librispeech import UTTERANCE_PATTERN, select_utterances
 from dse_sb.corpora.pairs import match_pairs
+from dse_sb.corpora.speakers import label_speech
 from dse_sb.corpora.voicebank import find_subsets, label_voicebank
+from dse_sb.errors import SettingError
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,28 @@ def scan_librispeech(root: Path, names: list[str]) -> Layout:
 def scan_voicebank(root: Path, names: list[str]) -> Layout:
     """Label the VoiceBank-DEMAND pairs in `names`."""
     rows, skipped = label_voicebank(root, names)
-    return Layout(rows, skipped, is_test_set=bool((rows["split"] == "test").all()))
+    return Layout(rows.assign(group=rows["speaker"]), skipped, is_test_set=bool((rows["split"] == "test").all()))
 
 
-def scan_pairs(names: list[str], clean_prefix: str, noisy_prefix: str) -> Layout:
+def scan_pairs(names: list[str], clean_prefix: str, noisy_prefix: str, speaker_pattern: str | None) -> Layout:
     """Label the pairs of `names` that start with the two prefixes."""
     pairs, skipped = match_pairs(names, clean_prefix, noisy_prefix)
-    rows = label_speech([name.removeprefix(clean_prefix) for name in pairs])
+    rows = label_speech([name.removeprefix(clean_prefix) for name in pairs], speaker_pattern)
     return Layout(rows.assign(wav=list(pairs), noisy_wav=list(pairs.values())), skipped)
 
 
-def scan_speech(root: Path, names: list[str]) -> Layout:
+def scan_speech(root: Path, names: list[str], speaker_pattern: str | None = None) -> Layout:
     """Label any directory of speech. The known layouts are recognized, so that noisy files never become targets."""
     top_directories = {name.partition("/")[0] for name in names}
     if "LibriSpeech" in top_directories or all(UTTERANCE_PATTERN.fullmatch(name.rpartition("/")[2]) for name in names):
-        return scan_librispeech(root, names)
+        return Layout(label_speech(select_utterances(root, names), speaker_pattern))
     if any("noisy_t" in name for name in names) and find_subsets(names):
+        if speaker_pattern is not None:
+            raise SettingError(f"--speaker-pattern has no effect on {root}: VoiceBank-DEMAND defines its speakers")
         return scan_voicebank(root, names)
     if {"clean", "noisy"} <= top_directories:
-        return scan_pairs(names, "clean/", "noisy/")
-    return Layout(label_speech(names))
+        return scan_pairs(names, "clean/", "noisy/", speaker_pattern)
+    return Layout(label_speech(names, speaker_pattern))
 
 
 def scan_demand(root: Path, names: list[str]) -> Layout:

@@ -11,7 +11,7 @@ import pandas as pd
 from dse_sb.corpora.bad_files import check_bad_files
 from dse_sb.corpora.inspection import inspect_files
 from dse_sb.corpora.locating import ROOT_PREFIX, find_data_root, join_paths
-from dse_sb.corpora.record import get_role
+from dse_sb.corpora.record import get_role, read_record
 from dse_sb.corpora.table import Table, read_table
 from dse_sb.files import write_atomically
 
@@ -23,28 +23,34 @@ COLUMNS = ("ID", "duration", "wav", *INTEGER_COLUMNS, "speaker", "noisy_wav", "n
 INTEGER_PATTERN = re.compile(r"(\d{1,15})(?:[.,]0{1,2})?")
 GROUPED_INTEGER_PATTERN = re.compile(r"[1-9]\d{0,2}(?:[,.'\u2019\s]\d{3}){1,4}(?=(?:[.,]0{1,2})?$)")
 DECIMAL_PATTERN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?")
-OPUS_SAMPLE_RATE, OPUS_INPUT_RATES = 48000, (8000, 12000, 16000, 24000)
+OGG_SUFFIXES, MAX_VORBIS_BLOCK_FRAMES = (".ogg", ".oga", ".opus"), 8192
 # A spreadsheet may round a duration to whole seconds.
 DURATION_TOLERANCE_SECONDS = 0.51
 
 
-def write_manifest(path: Path, rows: pd.DataFrame) -> None:
-    """Write the manifest columns of `rows`, whose paths are POSIX paths relative to the corpus."""
+def format_manifest(rows: pd.DataFrame) -> str:
+    """Return the manifest columns of `rows`, whose paths are POSIX paths relative to the corpus, as CSV."""
     rows = rows.assign(**{name: ROOT_PREFIX + rows[name] for name in PATH_COLUMNS if name in rows})
-    write_csv(path, rows[[name for name in COLUMNS if name in rows]])
+    return rows[[name for name in COLUMNS if name in rows]].to_csv(index=False, lineterminator="\n")
 
 
-def write_legacy_manifest(path: Path, rows: pd.DataFrame) -> None:
-    """Write `rows` in the five columns that SpeechBrain's `AddNoise` and `AddReverb` load."""
+def format_augmentation_manifest(rows: pd.DataFrame) -> str:
+    """Return `rows` in the five columns that SpeechBrain's `AddNoise` and `AddReverb` load, as CSV."""
     options = "start:" + rows["start"].astype(str) + " stop:" + rows["stop"].astype(str)
     # SpeechBrain passes every audio format to one loader, and knows fewer format names than that loader.
-    write_csv(path, rows[["ID", "duration"]].assign(wav=ROOT_PREFIX + rows["wav"], wav_format="wav", wav_opts=options))
+    rows = rows[["ID", "duration"]].assign(wav=ROOT_PREFIX + rows["wav"], wav_format="wav", wav_opts=options)
+    return rows.to_csv(index=False, lineterminator="\n")
 
 
-def write_csv(path: Path, rows: pd.DataFrame) -> None:
-    """Write `rows` atomically, with the same bytes on every platform."""
+def write_text(path: Path, text: str) -> None:
+    """Write `text` atomically, with the same bytes on every platform."""
     with write_atomically(path) as temporary_path:
-        rows.to_csv(temporary_path, index=False, lineterminator="\n")
+        temporary_path.write_bytes(text.encode())
+
+
+def write_manifest(path: Path, rows: pd.DataFrame) -> None:
+    """Write `format_manifest(rows)` to `path`."""
+    write_text(path, format_manifest(rows))
 
 
 def parse_number(table: Table, name: str, row_index: int) -> float:
@@ -104,22 +110,21 @@ def complete_rows(table: Table, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.fillna(properties.rename(columns={"frame_count": "stop"})[["stop", "sample_rate", "channel_count"]])
 
 
-def convert_opus_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """Restate rows of Ogg Opus files at 48 kHz, at which they are read. Version 0.4 wrote the encoder's input rate."""
-    candidates = rows[rows["sample_rate"].isin(OPUS_INPUT_RATES)]
-    paths = {path for path in candidates["wav"].tolist() if path[-4:].lower() in ("opus", ".ogg", ".oga")}
-    if not (paths := set(filter(is_ogg_opus, paths))):
+def migrate_ogg_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Restate the rows that version 0.4 measured with libsndfile.
+
+    FFmpeg decodes Opus at 48 kHz, whatever the encoder's input was, and may end Vorbis some hundred samples earlier.
+    """
+    if not (paths := list({path for path in rows["wav"].tolist() if path.lower().endswith(OGG_SUFFIXES)})):
         return rows
-    indices = candidates.index[candidates["wav"].isin(paths)]
-    factors = (OPUS_SAMPLE_RATE // rows.loc[indices, "sample_rate"]).reindex(rows.index, fill_value=1)
-    return rows.assign(**{name: rows[name] * factors for name in ("start", "stop", "sample_rate")})
-
-
-def is_ogg_opus(path: str) -> bool:
-    """Return whether the first page of `path` is the header of an Opus stream."""
-    with contextlib.suppress(OSError), Path(path).open("rb") as file:
-        return file.read(36).endswith(b"OpusHead")
-    return False
+    properties = inspect_files(paths).set_axis(paths).reindex(rows["wav"]).set_axis(rows.index)
+    is_readable = properties["error"] == ""
+    factors = (properties["sample_rate"] / rows["sample_rate"]).where(
+        is_readable & (properties["sample_rate"] == 48000), 1
+    )
+    rows = rows.assign(**{name: (rows[name] * factors).round() for name in ("start", "stop", "sample_rate")})
+    is_shortened = is_readable & (rows["stop"] - properties["frame_count"]).between(1, MAX_VORBIS_BLOCK_FRAMES)
+    return rows.assign(stop=rows["stop"].mask(is_shortened, properties["frame_count"]))
 
 
 def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.DataFrame:
@@ -143,9 +148,10 @@ def read_manifest(path: str | Path, data_root: str | Path | None = None) -> pd.D
     paths = {name: join_paths(root, columns[name]) for name in PATH_COLUMNS if name in columns}
     rows = pd.DataFrame({**columns, **numbers, **paths}).fillna({"start": 0})
     check_rows(table, rows, rows["ID"].duplicated(), "the ID {ID!r} occurs more than once")
-    rows = convert_opus_rows(rows)
     has_stop = rows["stop"].notna()
     rows = complete_rows(table, rows)
+    if (record := read_record(table.path.parent, get_role(table.path))) and not record.has_ffmpeg_lengths:
+        rows = migrate_ogg_rows(rows)
     check_rows(table, rows, rows["stop"] <= rows["start"], "start {start:.0f} is not before stop {stop:.0f}")
     check_rows(table, rows, rows["stop"] >= 2**53, "stop {stop:.0f} is out of range")
     for name, limit in (("sample_rate", 10**7), ("channel_count", 1024)):

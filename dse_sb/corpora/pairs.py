@@ -3,28 +3,25 @@
 import pandas as pd
 
 from dse_sb.corpora.inspection import inspect_files
+from dse_sb.corpora.matching import match_names
 from dse_sb.errors import CorpusError
 
 
 def match_pairs(names: list[str], clean_prefix: str, noisy_prefix: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Pair the `names` that differ only in the two prefixes and in their suffixes.
+    """Pair the `names` that start with the two prefixes, by the rules of `match_names`.
 
     Return the noisy file of each clean file, and a reason for each file that is in no pair.
     """
-    sides: dict[str, dict[str, str]] = {clean_prefix: {}, noisy_prefix: {}}
-    skipped = {}
+    sides: dict[str, list[str]] = {clean_prefix: [], noisy_prefix: []}
     # One directory may lie inside the other, so the longer prefix takes precedence.
     prefixes = sorted(sides, key=len, reverse=True)
     for name in names:
-        prefix = next((prefix for prefix in prefixes if name.startswith(prefix)), None)
-        if prefix is not None:
-            first_name = sides[prefix].setdefault(name.removeprefix(prefix).rpartition(".")[0], name)
-            if first_name != name:
-                skipped[name] = f"differs from {first_name} only in its suffix"
-    clean, noisy = sides[clean_prefix], sides[noisy_prefix]
-    skipped |= {name: "no noisy file has this name" for key, name in clean.items() if key not in noisy}
-    skipped |= {name: "no clean file has this name" for key, name in noisy.items() if key not in clean}
-    pairs = {name: noisy[key] for key, name in clean.items() if key in noisy}
+        if (prefix := next((prefix for prefix in prefixes if name.startswith(prefix)), None)) is not None:
+            sides[prefix].append(name.removeprefix(prefix))
+    groups, unmatched = match_names(sides)
+    reasons = {clean_prefix: "no noisy file has this name", noisy_prefix: "no clean file has this name"}
+    skipped = {prefix + name: reasons[prefix] for prefix, name in unmatched}
+    pairs = {clean_prefix + group[clean_prefix]: noisy_prefix + group[noisy_prefix] for group in groups}
     if not pairs:
         raise CorpusError(f"no audio file in {clean_prefix or './'} has the name of one in {noisy_prefix or './'}")
     return pairs, skipped

@@ -2,30 +2,23 @@
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from dse_sb.corpora import layouts
 from dse_sb.corpora.bad_files import check_bad_files
+from dse_sb.corpora.grouping import identify_recordings
 from dse_sb.corpora.inspection import inspect_files
 from dse_sb.corpora.labels import create_ids, sanitize_labels
 from dse_sb.corpora.listing import compute_fingerprint, list_corpus
-from dse_sb.corpora.manifest import write_legacy_manifest, write_manifest
+from dse_sb.corpora.output import check_output_directory, write_manifests
 from dse_sb.corpora.pairs import check_noisy_files
-from dse_sb.corpora.record import (
-    ADD_NOISE_NAME,
-    ADD_REVERB_NAME,
-    SPLITS,
-    Record,
-    compute_checksum,
-    get_manifest_name,
-    write_record,
-)
+from dse_sb.corpora.record import PreparationRecord, get_relative_path
 from dse_sb.corpora.splitting import segment_long_rows, split_noise, split_speech
-from dse_sb.corpora.summary import Summary
-from dse_sb.errors import CorpusError
+from dse_sb.corpora.summary import PreparationSummary
+from dse_sb.errors import CorpusError, SettingError
 
 Scanner = Callable[[Path, list[str]], layouts.Layout]
 KINDS: dict[str, tuple[str, Scanner]] = {
@@ -53,38 +46,23 @@ def select_usable_files(root: Path, layout: layouts.Layout) -> tuple[pd.DataFram
     ), skipped
 
 
-def write_manifests(directory: Path, role: str, rows: pd.DataFrame) -> list[str]:
-    """Replace the `role` manifests in `directory`, and return the names of the new ones."""
-    if role == "rir":
-        write_legacy_manifest(directory / ADD_REVERB_NAME, rows)
-        return [ADD_REVERB_NAME]
-    names = []
-    for split in SPLITS:
-        name, split_rows = get_manifest_name(role, split), rows[rows["split"] == split]
-        if split_rows.empty:
-            (directory / name).unlink(missing_ok=True)
-        else:
-            write_manifest(directory / name, split_rows)
-            names.append(name)
-    if role == "noise":
-        write_legacy_manifest(directory / ADD_NOISE_NAME, rows[rows["split"] == "train"])
-        names.append(ADD_NOISE_NAME)
-    return names
-
-
 def prepare_files(
     role: str,
     scan_layout: Scanner,
     root: Path,
     names: list[str],
     output_directory: Path,
-    by_environment: bool = False,
+    overwrite: bool = False,
+    by_environment: bool | None = None,
     trained_names: Collection[str] | None = None,
-) -> Summary:
+) -> PreparationSummary:
     """Write the manifests and the record of the audio files `names`, which are relative to the absolute `root`."""
+    if not overwrite:
+        check_output_directory(output_directory, role)
     fingerprint, layout = compute_fingerprint(root, names), scan_layout(root, names)
     rows, skipped = select_usable_files(root, layout)
-    rows["is_trained"] = rows["wav"].isin(set(trained_names or ()))
+    is_trained = rows["wav"].isin(set(trained_names or ()))
+    rows = rows.assign(recording=identify_recordings(rows), is_trained=is_trained, is_partial=False)
     if role == "noise":
         rows, method = split_noise(rows, by_environment)
     elif role == "rir":
@@ -96,17 +74,17 @@ def prepare_files(
         rows = segment_long_rows(rows)
     rows = rows.reset_index(drop=True)
     rows = rows.assign(ID=create_ids(rows), duration=(rows["stop"] - rows["start"]) / rows["sample_rate"])
-    real_root, real_directory = root.resolve(), output_directory.resolve()
-    relative_root = os.path.relpath(real_root, real_directory) if real_root.drive == real_directory.drive else real_root
-    record = Record(str(real_root), Path(relative_root).as_posix(), is_automatic=trained_names is not None)
-    # An interruption leaves this record without checksums, so old and new splits are never used together.
-    write_record(output_directory, role, record)
-    manifest_names = write_manifests(output_directory, role, rows)
-    checksums = {name: compute_checksum(output_directory / name) for name in manifest_names}
-    record = replace(record, fingerprint=fingerprint, checksums=checksums, skipped=skipped)
-    write_record(output_directory, role, record)
+    record = PreparationRecord(
+        str(root.resolve()),
+        get_relative_path(root, output_directory),
+        is_automatic=trained_names is not None,
+        fingerprint=fingerprint,
+        skipped=skipped,
+        has_ffmpeg_lengths=True,
+    )
+    record = write_manifests(root, output_directory, role, rows, record)
     unused_count = len(names) - len(layout.rows) * (1 + ("noisy_wav" in rows)) - len(layout.skipped)
-    return Summary(role, root, output_directory, rows, method, record, unused_count)
+    return PreparationSummary(role, root, output_directory, rows, method, record, unused_count)
 
 
 def prepare_corpus(
@@ -114,19 +92,48 @@ def prepare_corpus(
     root: str | Path,
     output_directory: str | Path,
     *,
-    by_environment: bool = False,
+    speaker_pattern: str | None = None,
+    overwrite: bool = False,
+    by_environment: bool | None = None,
     trained_names: Collection[str] | None = None,
-) -> Summary:
+) -> PreparationSummary:
     """Write the manifests of the corpus in `root`. `kind` is a key of `KINDS`.
 
-    `by_environment` holds out whole noise types. A training run that prepares its own manifests passes
-    `trained_names`, the relative paths in its previous training split, and these files stay in that split.
+    Args:
+        kind: The layout of the corpus.
+        root: Its directory, which is only read.
+        output_directory: Receives the manifests and their record.
+        speaker_pattern: For "speech", a regular expression whose first group finds the speaker in a relative path.
+        overwrite: Also replace manifests that the user wrote or edited.
+        by_environment: True holds out whole noise types, and False divides every long recording by time. None does
+            the latter, except for the noise of the VoiceBank-DEMAND test set, which it keeps for testing.
+        trained_names: Passed by a training run that prepares its own manifests. These relative paths, its previous
+            training split, stay in that split.
     """
+    if kind not in KINDS:
+        raise SettingError(f"kind is {kind!r}, expected one of {', '.join(KINDS)}")
+    role, scan_layout = KINDS[kind]
+    if speaker_pattern is not None:
+        if kind != "speech":
+            raise SettingError(f"speaker_pattern has no effect on a corpus of the kind {kind!r}")
+        scan_layout = partial(layouts.scan_speech, speaker_pattern=speaker_pattern)
+    if by_environment and role != "noise":
+        raise SettingError(f"by_environment has no effect on a corpus of the kind {kind!r}")
     root = Path(root).absolute()
-    return prepare_files(*KINDS[kind], root, list_corpus(root), Path(output_directory), by_environment, trained_names)
+    names = list_corpus(root)
+    return prepare_files(
+        role, scan_layout, root, names, Path(output_directory), overwrite, by_environment, trained_names
+    )
 
 
-def prepare_pairs(clean_directory: str | Path, noisy_directory: str | Path, output_directory: str | Path) -> Summary:
+def prepare_pairs(
+    clean_directory: str | Path,
+    noisy_directory: str | Path,
+    output_directory: str | Path,
+    *,
+    speaker_pattern: str | None = None,
+    overwrite: bool = False,
+) -> PreparationSummary:
     """Write the manifests of a paired corpus. `$data_root` is the deepest directory that contains both sides."""
     directories = [Path(os.path.abspath(path)) for path in (clean_directory, noisy_directory)]  # noqa: PTH100
     side_names = [list_corpus(directory) for directory in directories]
@@ -135,4 +142,5 @@ def prepare_pairs(clean_directory: str | Path, noisy_directory: str | Path, outp
     root = Path(os.path.commonpath(directories))
     prefixes = ["".join(f"{part}/" for part in directory.relative_to(root).parts) for directory in directories]
     names = sorted({prefix + name for prefix, side in zip(prefixes, side_names, strict=True) for name in side})
-    return prepare_files("speech", lambda *_: layouts.scan_pairs(names, *prefixes), root, names, Path(output_directory))
+    layout = layouts.scan_pairs(names, prefixes[0], prefixes[1], speaker_pattern)
+    return prepare_files("speech", lambda *_: layout, root, names, Path(output_directory), overwrite)

@@ -10,8 +10,9 @@ from dse_sb.corpora import demo
 from dse_sb.corpora.listing import compute_fingerprint, list_corpus
 from dse_sb.corpora.locating import ROOT_PREFIX
 from dse_sb.corpora.manifest import read_manifest
+from dse_sb.corpora.output import find_user_files
 from dse_sb.corpora.preparation import prepare_corpus
-from dse_sb.corpora.record import SPLITS, Record, compute_checksum, get_manifest_name, read_record
+from dse_sb.corpora.record import SPLITS, PreparationRecord, compute_checksum, get_manifest_name, read_record
 from dse_sb.corpora.table import read_table
 from dse_sb.errors import CorpusError, SettingError
 
@@ -38,23 +39,18 @@ def has_manifests(directory: Path | None, role: str) -> bool:
     return directory is not None and any((directory / get_manifest_name(role, split)).exists() for split in SPLITS)
 
 
-def is_edited(directory: Path, record: Record) -> bool:
-    """Return whether a manifest in `directory` differs from the one that `record` describes."""
-    paths = {directory / name: checksum for name, checksum in record.checksums.items()}
-    return any(path.exists() and compute_checksum(path) != checksum for path, checksum in paths.items())
-
-
 def update_manifests(role: str, root: Path, directory: Path) -> None:
     """Prepare `root` into `directory`, unless the manifests there are current or are the user's own work."""
     record, trained_names = read_record(directory, role), []
     if has_manifests(directory, role):
-        if record is None or not record.is_automatic or is_edited(directory, record):
+        if record is None or not record.is_automatic or find_user_files(directory, role):
             if record and record.data_root == str(root.resolve()) and not is_current(root, record):
                 logger.warning(
                     "%s has changed since %s was prepared; its manifests are used unchanged.", root, directory
                 )
             return
-        if all((directory / name).exists() for name in record.checksums) and is_current(root, record):
+        is_complete = record.checksums and all((directory / name).exists() for name in record.checksums)
+        if is_complete and is_current(root, record):
             return
         logger.info("%s has changed; preparing its manifests again.", root)
         if (path := directory / get_manifest_name(role, "train")).exists():
@@ -62,13 +58,13 @@ def update_manifests(role: str, root: Path, directory: Path) -> None:
     logger.info("%s", prepare_corpus(role, root, directory, trained_names=trained_names))
 
 
-def is_current(root: Path, record: Record) -> bool:
+def is_current(root: Path, record: PreparationRecord) -> bool:
     """Return whether the files under `root` are unchanged since `record` was written."""
     return record.fingerprint == compute_fingerprint(root, list_corpus(root))
 
 
 def load_splits(
-    role: str, root: Path | None, directory: Path, is_given: bool, download: bool
+    role: str, root: Path | None, directory: Path, is_given: bool = False, download: bool = False
 ) -> dict[str, pd.DataFrame]:
     """Return the `role` manifests in `directory` by split, after downloading and preparing what is missing."""
     if root is None and not is_given:

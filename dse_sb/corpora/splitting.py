@@ -1,14 +1,20 @@
-"""Assigns rows to the training, validation and test splits, so that no speaker and no sample is in two of them."""
+"""Assigns rows to the training, validation and test splits, so that no speaker and no sample is in two of them.
+
+Each row has a `recording`, which copies of a file share, and speech has a `group`, which holds whole speakers.
+"""
 
 import hashlib
 
 import numpy as np
 import pandas as pd
 
+from dse_sb.corpora.demand import VOICEBANK_TEST_ENVIRONMENTS
+from dse_sb.corpora.grouping import join_labels
+from dse_sb.corpora.labels import UNKNOWN
 from dse_sb.corpora.record import SPLITS
 from dse_sb.errors import CorpusError
 
-HELD_OUT_SHARE = 0.1
+HELD_OUT_FRACTION = 0.1
 MAX_HELD_OUT_FILE_COUNT, MAX_HELD_OUT_GROUP_COUNT = 500, 40
 LONG_FILE_SECONDS, MIN_DIVISIBLE_SECONDS = 30, 5
 MAX_SPEECH_ROW_SECONDS, SPEECH_SEGMENT_SECONDS = 40, 10
@@ -28,8 +34,8 @@ def hold_out_groups(rows: pd.DataFrame, column: str, splits: tuple[str, ...]) ->
     candidates = [group for group in groups if group not in trained_groups]
     if len(candidates) < len(splits):
         candidates = groups
-    max_count = MAX_HELD_OUT_FILE_COUNT if column == "wav" else MAX_HELD_OUT_GROUP_COUNT
-    count = max(1, min(round(HELD_OUT_SHARE * len(groups)), max_count, len(candidates) // len(splits)))
+    max_count = MAX_HELD_OUT_FILE_COUNT if column == "recording" else MAX_HELD_OUT_GROUP_COUNT
+    count = max(1, min(round(HELD_OUT_FRACTION * len(groups)), max_count, len(candidates) // len(splits)))
     # The splits take from opposite ends, so that neither inherits the other's values when the count changes.
     ends = {"valid": candidates[:count], "test": candidates[-count:]}
     return rows[column].map({group: split for split in splits for group in ends[split]}).fillna("train")
@@ -55,54 +61,73 @@ def complete_predefined_splits(rows: pd.DataFrame, column: str) -> pd.DataFrame 
 def split_by_time(rows: pd.DataFrame) -> pd.DataFrame:
     """Divide each file into three rows: the last tenth is test data, and the tenth before it validation data."""
     stops = rows["stop"]
-    held_out_frames = (stops * HELD_OUT_SHARE).astype("int64")
+    held_out_frames = (stops * HELD_OUT_FRACTION).astype("int64")
     bounds = (rows["start"], stops - 2 * held_out_frames, stops - held_out_frames, stops)
-    return pd.concat(rows.assign(split=split, start=bounds[i], stop=bounds[i + 1]) for i, split in enumerate(SPLITS))
+    return pd.concat(
+        rows.assign(split=split, start=bounds[i], stop=bounds[i + 1], is_partial=True) for i, split in enumerate(SPLITS)
+    )
 
 
 def split_by_time_or_file(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Split long files by time and short ones by file. Return the rows and a description of the method."""
-    durations = rows["stop"] / rows["sample_rate"]
+    durations = (rows["stop"] / rows["sample_rate"]).groupby(rows["recording"]).transform("min")
     is_long = durations >= LONG_FILE_SECONDS
-    if len(rows) < len(SPLITS) and not is_long.any():
+    if rows["recording"].nunique() < len(SPLITS) and not is_long.any():
         is_long = durations >= MIN_DIVISIBLE_SECONDS
         if not is_long.any():
             raise CorpusError(
-                f"{', '.join(rows['wav'])}: too little audio for three splits; "
-                f"expected at least 3 files, or one of {MIN_DIVISIBLE_SECONDS} s"
+                f"{', '.join(rows['wav'][:10])}: too little audio for three splits; "
+                f"expected at least 3 different files, or one of {MIN_DIVISIBLE_SECONDS} s"
             )
     short_rows = rows[~is_long].assign(split="train")
-    if len(short_rows) >= len(SPLITS):
-        short_rows["split"] = hold_out_groups(short_rows, "wav", SPLITS[1:])
+    if short_rows["recording"].nunique() >= len(SPLITS):
+        short_rows["split"] = hold_out_groups(short_rows, "recording", SPLITS[1:])
     counts = {"by time": is_long.sum(), "by file": len(short_rows)}
     method = " and ".join(f"{name} ({count} of {len(rows)} files)" for name, count in counts.items() if count)
     return pd.concat([split_by_time(rows[is_long]), short_rows]).sort_index(kind="stable"), method
 
 
-def split_speech(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """Split by the corpus's own directories if no speaker crosses them, else by speaker, else by time or file."""
-    speaker_count = rows["speaker"].nunique()
-    is_disjoint = len(rows[["speaker", "split"]].drop_duplicates()) == speaker_count
-    if speaker_count >= len(SPLITS):
-        if is_disjoint and (predefined_rows := complete_predefined_splits(rows, "speaker")) is not None:
-            return predefined_rows, "by speaker, following the corpus's subsets"
-        method = "by speaker" if is_disjoint else "by speaker, not by the corpus's subsets, which share speakers"
-        return rows.assign(split=hold_out_groups(rows, "speaker", SPLITS[1:])), method
-    predefined_rows = complete_predefined_splits(rows, "wav")
-    rows, method = split_by_time_or_file(rows) if predefined_rows is None else (predefined_rows, "by subset")
-    return rows, f"{method}; fewer than 3 speakers were found, so the test speakers may also be training speakers"
-
-
-def split_noise(rows: pd.DataFrame, by_environment: bool) -> tuple[pd.DataFrame, str]:
-    """Split by noise type if `by_environment`, else by the corpus's own directories, else by time or file."""
-    if by_environment:
-        if (count := rows["noise_type"].nunique()) < len(SPLITS):
-            raise CorpusError(f"a split by environment needs at least 3 environments, found {count}")
-        return rows.assign(split=hold_out_groups(rows, "noise_type", SPLITS[1:])), "by environment"
-    predefined_rows = complete_predefined_splits(rows, "wav")
-    if predefined_rows is None:
+def split_by_recording(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Split by the corpus's own directories, else by time or file. Copies go to the first split that has one."""
+    ranks = rows["split"].map({split: rank for rank, split in enumerate((*SPLITS, ""))})
+    rows = rows.assign(split=ranks.groupby(rows["recording"]).transform("min").map(dict(enumerate((*SPLITS, "")))))
+    if (predefined_rows := complete_predefined_splits(rows, "recording")) is None:
         return split_by_time_or_file(rows)
     return predefined_rows, "by file, following the corpus's subsets"
+
+
+def split_speech(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Split by the corpus's own directories if no speaker crosses them, else by speaker, else by time or file."""
+    rows = rows.assign(group=join_labels(rows["group"].tolist(), rows["recording"].tolist()))
+    if (group_count := rows["group"].nunique()) < len(SPLITS):
+        rows, method = split_by_recording(rows)
+        return rows, f"{method}; fewer than 3 speakers were found, so the scores hold only for the training speakers"
+    is_disjoint = len(rows[["group", "split"]].drop_duplicates()) == group_count
+    method = "by session; the paths name no speakers" if (rows["speaker"] == UNKNOWN).all() else "by speaker"
+    if is_disjoint and (predefined_rows := complete_predefined_splits(rows, "group")) is not None:
+        return predefined_rows, f"{method}, following the corpus's subsets"
+    method += "" if is_disjoint else ", not by the corpus's subsets, which share speakers"
+    return rows.assign(split=hold_out_groups(rows, "group", SPLITS[1:])), method
+
+
+def split_noise(rows: pd.DataFrame, by_environment: bool | None) -> tuple[pd.DataFrame, str]:
+    """Split by noise type if `by_environment`, else as `split_by_recording` does.
+
+    If `by_environment` is None, the noise of the VoiceBank-DEMAND test set goes to the test split, provided that three
+    other recordings remain. A model's score on that set is then valid.
+    """
+    is_reserved = rows["recording"].isin(rows.loc[rows["noise_type"].isin(VOICEBANK_TEST_ENVIRONMENTS), "recording"])
+    if by_environment is None and is_reserved.any() and rows.loc[~is_reserved, "recording"].nunique() >= len(SPLITS):
+        reserved_rows = rows[is_reserved].assign(split="test")
+        other_rows, method = split_by_recording(rows[~is_reserved])
+        names = ", ".join(reserved_rows["noise_type"].unique())
+        return pd.concat([other_rows, reserved_rows]), f"{method}; test only, as VoiceBank-DEMAND's test noise: {names}"
+    if not by_environment:
+        return split_by_recording(rows)
+    rows = rows.assign(group=join_labels(rows["noise_type"].tolist(), rows["recording"].tolist()))
+    if (count := rows["group"].nunique()) < len(SPLITS):
+        raise CorpusError(f"a split by environment needs at least 3 environments, found {count}")
+    return rows.assign(split=hold_out_groups(rows, "group", SPLITS[1:])), "by environment"
 
 
 def segment_long_rows(rows: pd.DataFrame) -> pd.DataFrame:

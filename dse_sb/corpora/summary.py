@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from dse_sb.corpora.record import SPLITS, Record, get_record_path
+from dse_sb.corpora.record import SPLITS, PreparationRecord, get_record_path
 
 MAX_LISTED_FILE_COUNT = 20
 
 
 @dataclass(frozen=True)
-class Summary:
+class PreparationSummary:
     """The result of a preparation. `rows` holds all splits, with a `split` column; `str` gives the report."""
 
     role: str
@@ -20,7 +20,7 @@ class Summary:
     output_directory: Path
     rows: pd.DataFrame
     split_method: str
-    record: Record
+    record: PreparationRecord
     unused_file_count: int
 
     def __str__(self) -> str:
@@ -42,6 +42,8 @@ class Summary:
         ]
         if len(skipped) > MAX_LISTED_FILE_COUNT:
             lines.append(f"  {get_record_path(self.output_directory, self.role)} lists all of them")
+        if copy_count := self.rows["wav"].nunique() - self.rows["recording"].nunique():
+            lines.append(f"Copies of other files: {copy_count} (each in the split of its original)")
         if self.unused_file_count:
             lines.append(f"Unused files: {self.unused_file_count} (further channels, copies, or outside the layout)")
         return "\n".join(lines).encode(errors="backslashreplace").decode()

@@ -2,8 +2,8 @@
 
 import codecs
 import csv
-import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,13 +43,20 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
+def split_line(line: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each delimiter that occurs in `line`, or else a comma, with the stripped cells that it separates."""
+    for delimiter in [delimiter for delimiter in DELIMITERS if delimiter in line] or DELIMITERS[0]:
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+        yield delimiter, list(map(str.strip, cells))
+
+
 def find_header(path: Path, lines: list[str], required_names: tuple[str, ...]) -> tuple[int, str, list[str]]:
     """Return the index, the delimiter and the normalized names of the first line that has all `required_names`."""
-    for (index, line), delimiter in itertools.product(enumerate(lines[:MAX_TITLE_LINE_COUNT]), DELIMITERS):
-        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-        names = list(map(normalize_name, cells))
-        if all(normalize_name(name) in names for name in required_names):
-            return index, delimiter, names
+    for index, line in enumerate(lines[:MAX_TITLE_LINE_COUNT]):
+        for delimiter, cells in split_line(line):
+            names = list(map(normalize_name, cells))
+            if all(normalize_name(name) in names for name in required_names):
+                return index, delimiter, names
     raise CorpusError(f"{path}, line 1: expected a header with the columns {' and '.join(required_names)}")
 
 

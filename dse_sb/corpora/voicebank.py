@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dse_sb.conditions import read_conditions
+from dse_sb.corpora.conditions import Condition, read_conditions
 from dse_sb.corpora.labels import get_stem
 from dse_sb.corpora.pairs import match_pairs
 from dse_sb.errors import EntryPointError
@@ -24,10 +24,10 @@ def find_subsets(names: list[str]) -> dict[str, str]:
     return subsets
 
 
-def read_subset_log(root: Path, subset: str) -> dict[str, tuple[str, float]]:
-    """Return the noise type and the SNR in dB of each utterance in the subset's log, if the corpus includes it."""
-    logs = map(read_conditions, root.glob(f"**/log_{subset}.txt"))
-    return {name.removesuffix(".wav"): condition for log in logs for name, condition in log.items()}
+def read_subset_log(root: Path, subset: str, names: list[str]) -> dict[str, Condition]:
+    """Return the condition of each of the file `names` in the subset's log, if the corpus includes that."""
+    path = min(root.glob(f"**/log_{subset}.txt"), default=None)
+    return read_conditions(path, names) if path else {}
 
 
 def label_voicebank(root: Path, names: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -42,10 +42,10 @@ def label_voicebank(root: Path, names: list[str]) -> tuple[pd.DataFrame, dict[st
     for subset, clean_prefix in subsets.items():
         pairs, unmatched = match_pairs(names, clean_prefix, clean_prefix.replace(f"clean_{subset}", f"noisy_{subset}"))
         skipped |= unmatched
-        conditions = read_subset_log(root, subset)
+        conditions = read_subset_log(root, subset, list(pairs))
         for wav, noisy_wav in pairs.items():
             speaker = get_stem(wav).partition("_")[0]
             split = "test" if subset == "testset" else "valid" if speaker in VALID_SPEAKERS else "train"
-            records.append((wav, noisy_wav, speaker, split, *conditions.get(get_stem(wav), ("unknown", None))))
+            records.append((wav, noisy_wav, speaker, split, *conditions.get(wav, ("unknown", None))))
     rows = pd.DataFrame(records, columns=["wav", "noisy_wav", "speaker", "split", "noise_type", "snr_db"])
     return rows.drop(columns=["noise_type", "snr_db"]) if rows["snr_db"].isna().all() else rows, skipped

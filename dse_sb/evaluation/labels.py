@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from dse_sb.conditions import read_conditions
+from dse_sb.corpora.conditions import read_conditions
 from dse_sb.errors import CorpusError
 from dse_sb.evaluation.file_groups import FileGroup
 from dse_sb.evaluation.recordings import CLEAN

@@ -2,9 +2,12 @@ import hashlib
 import shutil
 import tarfile
 import threading
+import time
 import zipfile
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +22,14 @@ class ArchiveHandler(BaseHTTPRequestHandler):
         self.server.requested_names.append(self.path[1:])
         content = self.server.archives[self.path[1:]]
         fault = self.server.faults.pop(0) if self.server.faults else None
+        if self.headers["User-Agent"].startswith("python-requests"):
+            fault = 403, {}
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            for name, value in fault[1].items():
+                self.send_header(name, value)
+            self.end_headers()
+            return
         self.send_response(200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -39,7 +50,8 @@ def server(tmp_path, write_corpus, monkeypatch):
     }
     with HTTPServer(("127.0.0.1", 0), ArchiveHandler) as server:
         server.archives = {path.name: path.read_bytes() for path in paths.values()}
-        server.faults, server.requested_names = [], []
+        server.faults, server.requested_names, server.delays = [], [], []
+        monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.delays.append))
         url = f"http://127.0.0.1:{server.server_port}/{{}}"
         sources = {
             role: download.Source(role, url, {path.name: hashlib.md5(path.read_bytes()).hexdigest()})
@@ -82,6 +94,32 @@ def test_failed_download_is_repeated_and_never_kept(server, tmp_path, fault):
     path = download.download_corpus("noise") / "TBUS_16k/TBUS/ch01.wav"
     assert path.read_bytes() == (tmp_path / "noise/TBUS/ch01.wav").read_bytes()
     assert len(server.requested_names) == 4
+
+
+@pytest.mark.parametrize(("status", "value", "expected_seconds"), [(429, "42", 42), (503, None, 300), (429, "soon", 1)])
+def test_retry_after_is_obeyed(server, status, value, expected_seconds):
+    server.faults = [(status, {"Retry-After": value or formatdate(time.time() + 300, usegmt=True)})]
+    assert (download.download_corpus("noise") / "TBUS_16k/TBUS/ch01.wav").is_file()
+    assert server.delays == [pytest.approx(expected_seconds, rel=0.1)]
+
+
+def test_long_retry_after_ends_the_download(server):
+    server.faults = [(429, {"Retry-After": "3600"})]
+    with pytest.raises(CorpusError, match="again in 60 minutes"):
+        download.download_corpus("noise")
+    assert (len(server.requested_names), server.delays) == (1, [])
+
+
+def test_download_holds_out_the_voicebank_test_noise(write_corpus, tmp_path, monkeypatch):
+    archives = download.SOURCES["noise"].checksums
+    names = [f"{name.removesuffix('.zip')}/{name.partition('_')[0]}/ch01.wav" for name in archives]
+    write_corpus(names, "cache/DEMAND", seconds=30, sample_rate=4000)
+    monkeypatch.setenv(download.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr(download, "fetch_archive", None)
+    speech = write_corpus([f"{speaker}/1.wav" for speaker in "abc"])
+    noise = resolve_corpus(data_directory=speech, default_manifest_directory=tmp_path / "m", download=True).noise
+    train, valid, test = (set(rows["noise_type"]) for rows in noise.values())
+    assert (len(train), valid, test - train) == (13, train, {"DLIVING", "OOFFICE", "SPSQUARE", "TBUS"})
 
 
 @pytest.mark.parametrize("member_type", [tarfile.REGTYPE, tarfile.SYMTYPE])

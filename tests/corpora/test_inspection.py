@@ -74,3 +74,10 @@ def test_signature_follows_the_audio_and_not_the_format(tmp_path, silent_frame_c
         soundfile.write(tmp_path / name, np.pad(waveforms[index], (0, silent_frame_count)), 16000)
     first, copy, other = inspect_files([str(tmp_path / name) for name in ("a.wav", "a.flac", "b.wav")])["signature"]
     assert first == copy != other
+
+
+def test_processes_give_the_same_rows(write_corpus, monkeypatch):
+    paths = sorted(map(str, write_corpus([f"{index}.ogg" for index in range(3)]).iterdir())) * 30
+    expected = inspect_files(paths)
+    monkeypatch.setattr("dse_sb.corpora.inspection.MIN_PARALLEL_COST", 0)
+    assert inspect_files(paths).equals(expected)

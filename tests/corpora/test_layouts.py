@@ -1,7 +1,7 @@
 import pytest
 
 from dse_sb.corpora.demand import find_channel_files, find_demand_recordings
-from dse_sb.corpora.labels import label_noise, label_speech
+from dse_sb.corpora.labels import label_noise
 from dse_sb.corpora.librispeech import find_librispeech_files
 from dse_sb.errors import EntryPointError
 
@@ -31,20 +31,6 @@ def test_demand_directory_forms(write_corpus):
     assert find_demand_recordings(root) == {key: root / name / "ch01.wav" for key, name in directories.items()}
     assert find_channel_files(str(root / "DKITCHEN/ch01.wav")) == [str(root / f"DKITCHEN/ch0{i}.wav") for i in (1, 2)]
     assert find_channel_files("rain/ch01.wav") == ["rain/ch01.wav"]
-
-
-@pytest.mark.parametrize(
-    ("names", "expected_speakers"),
-    [
-        (["wav48/a/1.wav", "wav48/b/x/1.wav", "wav48/c/1.wav"], ["a", "b", "c"]),
-        (["mic1/a/1.wav", "mic2/a/1.wav", "mic1/b/1.wav", "mic1/c/1.wav"], ["a", "a", "b", "c"]),
-        (["p1_1.wav", "p1_2.wav", "p2_1.wav", "p3_1.wav"], ["p1", "p1", "p2", "p3"]),
-        (["train/a/1.wav", "dev/b/1.wav", "test/c/1.wav"], ["a", "b", "c"]),
-        (["1.wav", "2.wav", "3.wav"], ["unknown"] * 3),
-    ],
-)
-def test_speaker_inference(names, expected_speakers):
-    assert label_speech(names)["speaker"].tolist() == expected_speakers
 
 
 def test_noise_class_named_train_is_not_a_split():

@@ -3,6 +3,7 @@ import shutil
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import soundfile
@@ -158,3 +159,16 @@ def test_newer_or_damaged_record_is_refused(tmp_path, version, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": version}))
     with pytest.raises(CorpusError, match=rf"speech_record\.json.*{cause}"):
         read_manifest(path.with_name("train.csv"))
+
+
+def test_ogg_rows_of_version_0_4_are_restated_as_ffmpeg_decodes_them(tmp_path):
+    directory = shutil.copytree(FIXTURE_DIRECTORY, tmp_path / "copy")
+    waveform = np.random.default_rng(0).uniform(-0.3, 0.3, 48000)
+    for name, subtype in (("a.opus", "OPUS"), ("b.ogg", "VORBIS")):
+        soundfile.write(directory / "noise" / name, waveform, 16000, subtype, format="OGG")
+    (path := directory / "manifests/noise_train.csv").write_text(
+        "ID,duration,wav,start,stop,sample_rate,channel_count\n"
+        "a,2,$data_root/a.opus,16000,48000,16000,1\nb,3,$data_root/b.ogg,0,48256,16000,1\n"
+    )
+    rows = read_manifest(path)[["start", "stop", "sample_rate"]]
+    assert rows.values.tolist() == [[48000, 144000, 48000], [0, 48000, 16000]]

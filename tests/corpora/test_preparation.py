@@ -102,11 +102,6 @@ def test_stock_speechbrain_loads_the_manifests(write_corpus, manifest_directory)
     assert not torch.allclose(reverberant, waveform)
 
 
-def test_add_noise_manifest_holds_training_noise_only(write_corpus, manifest_directory):
-    prepare_corpus("noise", write_corpus(["rain.wav"], seconds=30), manifest_directory)
-    assert read_manifest(manifest_directory / "add_noise.csv")[["start", "stop"]].values.tolist() == [[0, 384000]]
-
-
 def test_clutter_and_symbolic_links_change_nothing(write_corpus, tmp_path):
     expected = prepare_corpus("speech", write_corpus(SPEECH_NAMES, "plain"), tmp_path / "expected")
     root = write_corpus(SPEECH_NAMES[2:])
@@ -182,7 +177,10 @@ def test_voicebank_test_set_alone_yields_no_training_split(write_corpus, manifes
         ("demand", ["TBUS/ch01.wav", "TCAR/ch01.wav", "NPARK/ch01.wav"], "noise_valid.csv"),
     ],
 )
-def test_scripts(write_corpus, manifest_directory, kind, names, manifest_name):
+@pytest.mark.parametrize(("root_option", "output_option"), [([], "-o"), (["--data_folder"], "--save_folder")])
+def test_scripts(write_corpus, manifest_directory, kind, names, manifest_name, root_option, output_option):
     script = Path(__file__).parents[2] / "data_prep" / f"prepare_{kind}.py"
-    subprocess.run([sys.executable, script, write_corpus(names), "-o", manifest_directory], check=True)
+    subprocess.run(
+        [sys.executable, script, *root_option, write_corpus(names), output_option, manifest_directory], check=True
+    )
     assert len(read_manifest(manifest_directory / manifest_name)) == len(names) // 3

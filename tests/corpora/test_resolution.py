@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from dse_sb.audio import find_audio_files
-from dse_sb.corpora import demo, preparation, prepare_corpus, read_manifest, resolve_corpus
+from dse_sb.corpora import demo, output, prepare_corpus, read_manifest, resolve_corpus
 from dse_sb.errors import CorpusError, SettingError
 
 NAMES = [f"group{group}/{index}.wav" for group in range(4) for index in range(2)]
@@ -86,14 +86,14 @@ def test_edited_manifest_is_never_overwritten(resolve, directories, tmp_path, is
 
 
 def test_interrupted_preparation_is_repeated(resolve, directories, manifest_directory, monkeypatch):
-    write_manifest = preparation.write_manifest
+    write_text = output.write_text
 
-    def write_and_interrupt(path, rows):
-        write_manifest(path, rows)
+    def write_and_interrupt(path, text):
+        write_text(path, text)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(preparation, "write_manifest", write_and_interrupt)
+        patch.setattr(output, "write_text", write_and_interrupt)
         resolve(**directories, manifest_directory=manifest_directory)
     with pytest.raises(CorpusError, match="interrupted"):
         read_manifest(manifest_directory / "train.csv")
