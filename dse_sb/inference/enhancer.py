@@ -12,6 +12,7 @@ import numpy as np
 from dse_sb.errors import AudioError, ModelError, SettingError
 from dse_sb.inference.attenuation import check_max_attenuation
 from dse_sb.inference.file_enhancement import enhance_file
+from dse_sb.inference.graph_network import BATCH_CALL_SHAPES, STREAM_CALL_SHAPES
 from dse_sb.inference.model_probes import find_network_kind
 from dse_sb.inference.model_settings import ModelKind, ModelSettings, read_model_settings
 from dse_sb.inference.network import Network, load_network
@@ -26,8 +27,6 @@ from dse_sb.inference.stream import Stream
 from dse_sb.inference.stream_batch import process_frames
 
 MAX_SURROUND_CHANNEL_COUNT = 8
-# The duration of one network call, which bounds the memory. Longer calls are no faster.
-SPECTRAL_SLICE_SECONDS, WAVEFORM_SLICE_SECONDS = 1.024, 4.096
 
 
 class Enhancer:
@@ -56,6 +55,7 @@ class Enhancer:
         self.dereverb, self.supports_dereverb = settings.check_dereverb(dereverb), "dereverb" in settings.state_indices
         self.thread_count = thread_count or os.process_cpu_count() or 1
         self.max_attenuation_db, self.link_channels = max_attenuation_db, link_channels
+        self._warm_shapes: set[tuple[int, int]] = set()
 
     @classmethod
     def from_pretrained(
@@ -93,6 +93,7 @@ class Enhancer:
                 f"the model in {self.settings.directory} is offline: its output depends on later audio, or on how the "
                 "audio is divided, so it cannot stream. Use enhance_waveform or enhance_file, or the model live"
             )
+        self._warm_up(STREAM_CALL_SHAPES)
         return self._create_stream(check_sample_rate(sample_rate), channel_count, 1)
 
     def process_frames(self, streams: Sequence[Stream], frames: Sequence[Any]) -> list[Any]:
@@ -101,6 +102,8 @@ class Enhancer:
         The streams may differ from call to call. A frame of None skips its stream, and its result is None. The result
         of an invalid frame is its `AudioError`, which is not raised, and its stream is unchanged.
         """
+        if self.settings.batch_state_shapes is not None:
+            self._warm_up(BATCH_CALL_SHAPES)
         return process_frames(streams, frames)
 
     def enhance_waveform(self, waveform: Any, sample_rate: int) -> Any:
@@ -114,9 +117,9 @@ class Enhancer:
             raise AudioError(f"the waveform is empty: its shape is {list(array.shape)}")
         if MAX_SURROUND_CHANNEL_COUNT < channel_count > len(array):
             raise AudioError(f"the waveform of shape {list(array.shape)} seems transposed: expected [time, channels]")
-        output, index, step = np.empty_like(array), 0, self._get_slice_samples(sample_rate)
-        blocks = (array[start : start + step] for start in range(0, len(array), step))
-        for block in self.enhance_blocks(blocks, sample_rate, channel_count, self.thread_count):
+        stream = self._create_stream(sample_rate, channel_count, self.thread_count)
+        output, index, step = np.empty_like(array), 0, stream.pipeline.slice_samples
+        for block in stream.process_chunks(array[start : start + step] for start in range(0, len(array), step)):
             output[index : index + len(block)] = block
             index += len(block)
         return restore_container(output, waveform)
@@ -124,10 +127,8 @@ class Enhancer:
     def enhance_blocks(
         self, blocks: Iterable[np.ndarray], sample_rate: int, channel_count: int, thread_count: int = 1
     ) -> Iterator[np.ndarray]:
-        """Lazily enhance consecutive `blocks`. If `thread_count` exceeds 1, the output lags by several blocks."""
-        stream = self._create_stream(check_sample_rate(sample_rate), channel_count, thread_count)
-        yield from map(stream.process_chunk, blocks)
-        yield stream.flush_output()
+        """Lazily enhance consecutive `blocks`. With several threads or an offline model, the output lags."""
+        return self._create_stream(check_sample_rate(sample_rate), channel_count, thread_count).process_chunks(blocks)
 
     def enhance_file(
         self,
@@ -150,10 +151,11 @@ class Enhancer:
         def create_pipeline(count: int, dereverb: float) -> Pipeline:
             return Pipeline(self.settings, self.network, sample_rate, count, self.link_channels, thread_count, dereverb)
 
-        slice_samples = self._get_slice_samples(sample_rate)
-        return Stream(
-            create_pipeline, sample_rate, channel_count, slice_samples, self.max_attenuation_db, self.dereverb
-        )
+        return Stream(create_pipeline, sample_rate, channel_count, self.max_attenuation_db, self.dereverb)
 
-    def _get_slice_samples(self, sample_rate: int) -> int:
-        return round(sample_rate * (SPECTRAL_SLICE_SECONDS if self.settings.is_spectral else WAVEFORM_SLICE_SECONDS))
+    def _warm_up(self, shapes: Iterable[tuple[int, int]]) -> None:
+        """Call a spectral network once with each batch size and length, so that no back end compiles in a live call."""
+        for shape in set(shapes) - self._warm_shapes if self.settings.bin_count else ():
+            runners = [self.network.create_runner() for _ in range(shape[0])]
+            self.network.run_batch(runners, np.zeros((*shape, 1), np.complex64))
+            self._warm_shapes.add(shape)

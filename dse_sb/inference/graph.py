@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import onnx_ir as ir
-import onnxscript.optimizer
 import torch
-from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 
 from dse_sb.errors import ModelError
+from dse_sb.inference.graph_passes import optimize_model
 from dse_sb.inference.model_directory import TIMING_FIELDS
 from dse_sb.inference.torch_network import TorchNetwork
 
@@ -98,34 +97,6 @@ def export_graph(network: TorchNetwork, has_batch_axis: bool = False) -> bytes:
         raise ModelError(f"the model does not export to ONNX: {cause}") from error
     assert program is not None
     model = program.model
-    onnxscript.optimizer.fold_constants(model)
-    protect_small_constants(model.graph)
-    program.optimize()
-    # The optimizer merges only small constants, which leaves a spectral extractor's STFT in the graph twice.
-    passes.DeduplicateHashedInitializersPass()(model)
-    passes.CommonSubexpressionEliminationPass()(model)
-    remove_debug_metadata(model.graph)
+    optimize_model(model)
     model.metadata_props.update({key: str(getattr(denoiser, key)) for key in TIMING_FIELDS})
     return ir.to_proto(model).SerializeToString()
-
-
-def protect_small_constants(graph: ir.Graph) -> None:
-    """Give shape `[1]` to the `c` of each `x + c`, since the optimizer deletes the sum for a scalar `c <= 1e-8`."""
-    for node in list(graph):
-        if node.op_type not in ("Add", "Sub") or not any(value and value.shape for value in node.inputs):
-            continue
-        for index, value in enumerate(node.inputs):
-            tensor = ir.convenience.get_const_tensor(value) if value else None
-            if tensor is not None and not tensor.shape and 0 < abs(tensor.numpy()) < 1e-6:
-                constant = ir.node("Constant", [], {"value": ir.tensor(tensor.numpy().reshape(1))})
-                graph.insert_before(node, constant)
-                node.replace_input_with(index, constant.outputs[0])
-
-
-def remove_debug_metadata(graph: ir.Graph) -> None:
-    """Remove the exporter's stack traces, which hold paths of the exporting machine."""
-    graph.metadata_props.clear()
-    for node in graph.all_nodes():
-        for item in (node, *node.inputs, *node.outputs):
-            if item is not None:
-                item.metadata_props.clear()

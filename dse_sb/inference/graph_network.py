@@ -10,6 +10,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+# The most streams, and the most frames of one stream, per call. Larger calls are no faster, and leave the cache.
+MAX_BATCH_SIZE, SLICE_FRAME_COUNT = 16, 64
+# The batch size and frame count of the calls that one live stream makes, and that many make together.
+STREAM_CALL_SHAPES, BATCH_CALL_SHAPES = ((1, 1), (1, 2)), ((4, 1), (MAX_BATCH_SIZE, 1))
 # Buffers are kept for this many shapes per thread, unless they are as large as an offline model's window.
 CACHED_SHAPE_COUNT, MAX_CACHED_VALUE_COUNT = 48, 2**17
 
@@ -21,6 +25,9 @@ class Backend(Protocol):
 
     def get_state_shapes(self) -> list[list[int]]:
         """Return the shapes of all inputs but the first, for a graph without a batch axis."""
+
+    def round_batch_size(self, batch_size: int) -> int:
+        """Return the size to which a batch of `batch_size` should be padded."""
 
     def create_sibling(self) -> Self:
         """Return a back end of the same graph that can run at the same time as this one."""
@@ -44,6 +51,11 @@ class GraphCall:
             [flat[start:stop].reshape(batch_size, -1) for start, stop in pairwise(bounds)]
             for flat in (self.state, self.next_state)
         )
+        self.next_rows = (
+            [[self.next_state]]
+            if batch_size == 1
+            else [[tensor[index] for tensor in self.next_tensors] for index in range(batch_size)]
+        )
         shapes = state_shapes if batch_size == 1 else [[item[0], -1, *item[2:]] for item in state_shapes]
         self.run_graph = backend.bind_arrays(
             [self.input, *map(np.reshape, self.tensors, shapes, strict=True)],
@@ -53,6 +65,20 @@ class GraphCall:
             self.input_parts, self.output_parts = (
                 (array[:, :, 0, : shape[2]], array[:, :, 1, : shape[2]]) for array in (self.input, self.output)
             )
+
+    def load_state(self, runners: Sequence[GraphRunner]) -> None:
+        """Copy the state of `runners` to the graph's inputs."""
+        if len(runners) == 1:
+            self.state[...] = runners[0].state
+            return
+        for tensor, parts in zip(self.tensors, zip(*(runner.tensors for runner in runners), strict=True), strict=True):
+            np.concatenate(parts, out=tensor)
+
+    def store_state(self, runners: Sequence[GraphRunner]) -> None:
+        """Copy the graph's outputs to the state of `runners`."""
+        for runner, parts in zip(runners, self.next_rows, strict=True):
+            if parts:
+                np.concatenate(parts, out=runner.state)
 
     def transform_values(self, values: np.ndarray) -> np.ndarray:
         """Run the graph on `values` and `state`, and return a new array."""
@@ -108,6 +134,9 @@ class GraphNetwork:
 
     def run_batch(self, runners: Sequence[GraphRunner], values: np.ndarray) -> np.ndarray:
         """Give each row of `values` to its runner, in one call."""
+        if len(runners) > 1 and (padding_count := self.backend.round_batch_size(len(runners)) - len(runners)):
+            padded = np.concatenate([values, np.zeros((padding_count, *values.shape[1:]), values.dtype)])
+            return self.run_batch([*runners, *[self.create_runner()] * padding_count], padded)[: len(runners)]
         self.tokens.get()
         try:
             try:
@@ -115,17 +144,9 @@ class GraphNetwork:
             except IndexError:
                 get_call = self.create_cache(self.backend.create_sibling())
             call = (get_call if values.size <= MAX_CACHED_VALUE_COUNT else get_call.__wrapped__)(values.shape)
-            if len(runners) == 1:
-                call.state[...] = runners[0].state
-                output = call.transform_values(values)
-                runners[0].state[...] = call.next_state
-            else:
-                for index, tensor in enumerate(call.tensors):
-                    np.concatenate([runner.tensors[index] for runner in runners], out=tensor)
-                output = call.transform_values(values)
-                if call.tensors:
-                    for runner, state in zip(runners, np.concatenate(call.next_tensors, 1), strict=True):
-                        runner.state[...] = state
+            call.load_state(runners)
+            output = call.transform_values(values)
+            call.store_state(runners)
             self.idle_caches.append(get_call)
             return output
         finally:

@@ -26,6 +26,10 @@ class OnnxRuntimeBackend:
         """Return the shapes of all inputs but the first, for a graph without a batch axis."""
         return [value.shape for value in self.session.get_inputs()[1:]]
 
+    def round_batch_size(self, batch_size: int) -> int:
+        """Return `batch_size`, since one session runs all shapes equally fast."""
+        return batch_size
+
     def create_sibling(self) -> Self:
         """Return this back end, since a session serves concurrent calls."""
         return self

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from dse_sb.inference.graph_network import BATCH_CALL_SHAPES, SLICE_FRAME_COUNT, STREAM_CALL_SHAPES
+from dse_sb.inference.openvino_lstm import unroll_lstms
+
 CONVERTER_MODULE = "openvino.tools.ovc"
 # Without the precision hint, a processor with bfloat16 or float16 instructions would compute in those.
 CONFIG = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-# One live stream's calls. Compiling for a fixed shape takes as long as 1000 such calls, and halves the time of each.
-FIXED_LEADING_SHAPES = ((1, 1), (1, 2))
+# A compilation for one shape takes as long as enhancing a minute, and runs 1.2 to 2 times as fast as one for any shape.
+FIXED_LEADING_SHAPES = (*STREAM_CALL_SHAPES, *BATCH_CALL_SHAPES, (1, SLICE_FRAME_COUNT))
 
 
 @cache
@@ -39,6 +42,10 @@ class OpenVinoBackend:
         """Return the shapes of all inputs but the first, for a graph without a batch axis."""
         return [list(value.shape) for value in self.model.inputs[1:]]
 
+    def round_batch_size(self, batch_size: int) -> int:
+        """Return the next batch size that has a compilation of its own, if there is one."""
+        return min((size for size, _ in FIXED_LEADING_SHAPES if size >= batch_size), default=batch_size)
+
     def create_sibling(self) -> Self:
         """Return a new back end, since a compiled model runs one call at a time."""
         return type(self)(self.graph)
@@ -50,6 +57,7 @@ class OpenVinoBackend:
             model = self.model.clone()
             if fixed_shape:
                 model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
+                unroll_lstms(import_openvino().opset13, model)
             self.compiled_models[fixed_shape] = self.core.compile_model(model, "CPU", CONFIG)
         request = self.compiled_models[fixed_shape].create_infer_request()
         for bind, arrays in ((request.set_input_tensor, inputs), (request.set_output_tensor, outputs)):

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from dse_sb.inference.graph_network import SLICE_FRAME_COUNT
 from dse_sb.inference.model_settings import ModelKind, ModelSettings
 from dse_sb.inference.network import Network, Runner
 from dse_sb.inference.spectral_filter import SpectralFilter
@@ -11,6 +12,8 @@ from dse_sb.inference.stft import find_fast_size
 from dse_sb.inference.windowed_model import WindowedModel, count_window_blocks
 
 RESAMPLING_HOP_SECONDS = 0.016
+# The duration of one call of a model that is not spectral. Longer calls are no faster.
+WAVEFORM_SLICE_SECONDS = 4.096
 
 
 def scale_hop(hop_samples: int, model_rate: int, sample_rate: int) -> int:
@@ -32,6 +35,7 @@ class Pipeline:
     Attributes:
         stage: The outermost stage.
         latency_samples: More than its output ever lags its input, if `thread_count` is 1 and the model is not offline.
+        slice_samples: The longest input that `stage` should get at once, which bounds the memory.
         runners: One per channel, or none for an offline model.
         batch_filter: `stage`, if its network calls can be batched with those of other pipelines, and otherwise None.
     """
@@ -50,6 +54,7 @@ class Pipeline:
         self.runners: list[Runner] = []
         self.batch_filter: SpectralFilter | None = None
         self.stage: Stage
+        self.slice_samples = round(sample_rate * WAVEFORM_SLICE_SECONDS)
         if settings.bin_count:
             model_hop, scale_samples = settings.block_samples, settings.bin_count
             # At a low model rate, the highest input bins were zero throughout training.
@@ -70,6 +75,8 @@ class Pipeline:
         hop_samples = scale_hop(model_hop, settings.sample_rate, sample_rate)
         self.stage = stage = SpectralFilter(model, channel_count, hop_samples, bin_count, scale_samples, link_channels)
         self.latency_samples = latency_hops * hop_samples
+        if settings.is_spectral:
+            self.slice_samples = SLICE_FRAME_COUNT * hop_samples
         if settings.batch_state_shapes is not None and settings.kind == ModelKind.CAUSAL and channel_count == 1:
             self.batch_filter = stage
 

@@ -97,6 +97,7 @@ def convert_to_float(array: np.ndarray, start_index: int = 0) -> np.ndarray:
 
 
 def convert_from_float(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Invert `convert_to_float`. Integers saturate."""
-    samples = quantize_samples(samples, 8 * dtype.itemsize) if dtype.kind == "i" else samples
+    """Invert `convert_to_float`. Integers saturate. `samples` that already have `dtype` keep their values."""
+    if dtype.kind == "i" and samples.dtype.kind == "f":
+        samples = quantize_samples(samples, 8 * dtype.itemsize)
     return samples.astype(dtype, order="C", copy=False)

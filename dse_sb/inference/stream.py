@@ -1,7 +1,7 @@
 """The stream driver, which serves live audio, arrays and files."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,6 @@ class Stream:
     Attributes:
         sample_rate: Sample rate in Hz.
         channel_count: Number of channels, or None until the first input has set it.
-        slice_samples: The longest input of one network call. A longer one is divided.
         latency_samples: The delay of `process_frame`, and the most by which `process_chunk` is ever behind.
 
     Example:
@@ -46,13 +45,12 @@ class Stream:
         create_pipeline: Callable[[int, float], Pipeline],
         sample_rate: int,
         channel_count: int | None,
-        slice_samples: int,
         max_attenuation_db: float | None,
         dereverb: float,
     ) -> None:
         if channel_count is not None:
             check_channel_count(channel_count)
-        self.sample_rate, self.channel_count, self.slice_samples = sample_rate, channel_count, slice_samples
+        self.sample_rate, self.channel_count = sample_rate, channel_count
         self._create_pipeline, self._max_attenuation_db, self._dereverb = create_pipeline, max_attenuation_db, dereverb
         self._limit = AttenuationLimit(sample_rate)
         self.reset_state()
@@ -71,7 +69,7 @@ class Stream:
         # The method that has received input: "process_frame", "process_chunk" or, at the end, "flush_output".
         self._method_name: str | None = None
         self._last_input: Any = np.zeros((0, channel_count) if channel_count > 1 else 0, np.float32)
-        self._last_array: np.ndarray = self._last_input
+        self.last_array: np.ndarray = self._last_input
 
     @property
     def latency_seconds(self) -> float:
@@ -112,7 +110,7 @@ class Stream:
         int16 samples. It has any length. An invalid frame raises `AudioError` and leaves the stream unchanged.
         """
         rows = self.accept_input(frame, "process_frame")
-        return self.finish_frame(self.enhance_rows(rows), rows)
+        return self.convert_output(self.queue_output(self.enhance_rows(rows), rows))
 
     def process_chunk(self, chunk: Any) -> Any:
         """Consume `chunk`, which is like a frame, and return the enhanced samples that are now complete, if any.
@@ -120,7 +118,12 @@ class Stream:
         These results and that of `flush_output`, concatenated, are aligned with the input and equally long.
         """
         rows = self.accept_input(chunk, "process_chunk")
-        return self._convert_output(self._limit_attenuation(self.enhance_rows(rows), rows))
+        return self.convert_output(self._limit_attenuation(self.enhance_rows(rows), rows))
+
+    def process_chunks(self, chunks: Iterable[Any]) -> Iterator[Any]:
+        """Yield the result of `process_chunk` for each of `chunks`, and then that of `flush_output`."""
+        yield from map(self.process_chunk, chunks)
+        yield self.flush_output()
 
     def flush_output(self) -> Any:
         """End the stream, and return the remaining samples in the type of the last input."""
@@ -132,9 +135,9 @@ class Stream:
             if self._method_name == "process_frame":
                 output = self._output_queue.exchange_items(output, self.latency_samples)
         self._method_name = "flush_output"
-        return self._convert_output(output)
+        return self.convert_output(output)
 
-    # The three steps of `process_frame`. `Enhancer.process_frames` replaces the second by one call for many streams.
+    # The steps of `process_frame`, which `Enhancer.process_frames` takes for many streams together.
 
     def accept_input(self, audio: Any, method_name: str) -> np.ndarray:
         """Check and count `audio`, which `method_name` has received, and return it as floats, `[channels, time]`."""
@@ -144,20 +147,25 @@ class Stream:
         if channel_count != self.channel_count or method_name != self._method_name:
             self._start_input(channel_count, method_name)
         self._input_count += len(array)
-        self._last_input, self._last_array = audio, array
+        self._last_input, self.last_array = audio, array
         return samples[None] if array.ndim == 1 else samples.T
 
     def enhance_rows(self, rows: np.ndarray) -> np.ndarray:
         """Pass `rows`, `[channels, time]`, through the pipeline."""
-        if rows.shape[1] <= self.slice_samples:
-            return self.pipeline.stage(rows)
-        starts = range(0, rows.shape[1], self.slice_samples)
-        return np.concatenate([self.pipeline.stage(rows[:, start : start + self.slice_samples]) for start in starts], 1)
+        stage, step = self.pipeline.stage, self.pipeline.slice_samples
+        if rows.shape[1] <= step:
+            return stage(rows)
+        return np.concatenate([stage(rows[:, start : start + step]) for start in range(0, rows.shape[1], step)], 1)
 
-    def finish_frame(self, enhanced: np.ndarray, rows: np.ndarray) -> Any:
-        """Return the output for the frame `rows`, for which the pipeline has returned `enhanced`."""
-        limited = self._limit_attenuation(enhanced, rows)
-        return self._convert_output(self._output_queue.exchange_items(limited, rows.shape[1]))
+    def queue_output(self, enhanced: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the delayed output for the frame `rows`, for which the pipeline has returned `enhanced`."""
+        return self._output_queue.exchange_items(self._limit_attenuation(enhanced, rows), rows.shape[1])
+
+    def convert_output(self, rows: np.ndarray) -> Any:
+        """Convert `rows`, `[channels, time]`, of floats or the input's sample type, to the form of the last input."""
+        array = self.last_array
+        output = convert_from_float(rows[0] if array.ndim == 1 else rows.T, array.dtype)
+        return output if array is self._last_input else restore_container(output, self._last_input)
 
     def _start_input(self, channel_count: int, method_name: str) -> None:
         if self._method_name == "flush_output":
@@ -184,9 +192,3 @@ class Stream:
             enhanced_power, noisy_power = (float(np.square(part[:, start:]).sum()) for part in (enhanced, noisy))
             self._gain = math.sqrt(min(enhanced_power / noisy_power, 1)) if noisy_power else 0.0
         return self._limit.mix_samples(enhanced, noisy)
-
-    def _convert_output(self, rows: np.ndarray) -> Any:
-        """Convert `rows`, `[channels, time]`, to the form of the last input."""
-        array = self._last_array
-        output = convert_from_float(rows[0] if array.ndim == 1 else rows.T, array.dtype)
-        return output if array is self._last_input else restore_container(output, self._last_input)

@@ -50,6 +50,9 @@ class FunctionNetwork:
     def create_runner(self):
         return lambda values: np.array(self.function(values))
 
+    def run_batch(self, runners, values):
+        return runners[0](values)
+
 
 def create_function_enhancer(function, is_spectral=True, kind=ModelKind.CAUSAL, **options):
     """Return an `Enhancer` that applies `function` to complex frames, `[1, n, bins]`, or to blocks of samples."""

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from dse_sb import Enhancer
 from dse_sb.errors import AudioError, SettingError
+from dse_sb.inference import network
 from dse_sb.inference.front_end import EnhancementFrontEnd
+from dse_sb.inference.openvino_backend import OpenVinoBackend
 from tests.audio.helpers import measure_snr_db
 from tests.inference.helpers import FIXTURE_DIRECTORY, create_function_enhancer, create_noise, read_noisy_speech
 from tests.inference.models import ControlledGain, save_model
@@ -204,6 +206,21 @@ def test_each_stream_of_a_tick_gives_what_it_gives_alone(enhancer, stream_count,
     check_random_ticks(enhancer, stream_count, seed)
 
 
+@pytest.mark.parametrize("name", ["live", "studio"])
+def test_openvino_equals_the_default_back_end_in_each_call_shape(name, monkeypatch):
+    noisy, reference = read_noisy_speech(48000), Enhancer.from_pretrained(name, dereverb=0.5, thread_count=1)
+    monkeypatch.setattr(network, "BACKENDS", {"openvino": OpenVinoBackend})
+    enhancer, expected = (
+        Enhancer.from_pretrained(name, dereverb=0.5, thread_count=1),
+        reference.enhance_waveform(noisy, 48000),
+    )
+    np.testing.assert_allclose(enhancer.enhance_waveform(noisy, 48000), expected, atol=2e-5, rtol=0)
+    if name == "live":
+        actual = run_frames(enhancer.create_stream(48000), noisy, 960)[1536:]
+        np.testing.assert_allclose(actual, expected[:-1536], atol=2e-5, rtol=0)
+        check_random_ticks(enhancer, 25, 0)
+
+
 def test_ticks_keep_each_streams_controls(controlled_enhancer):
     assert controlled_enhancer.settings.batch_state_shapes == [[1, 1, 1]] * 2
     check_random_ticks(controlled_enhancer, 12, 0)
@@ -215,6 +232,7 @@ def test_ticks_for_each_recipe(recipe_directory):
 
 def test_streams_share_one_network_call(enhancer, monkeypatch):
     streams, batch_sizes, run_batch = [enhancer.create_stream(16000) for _ in range(9)], [], enhancer.network.run_batch
+    enhancer.process_frames([], [])
     monkeypatch.setattr(
         enhancer.network, "run_batch", lambda *args: batch_sizes.append(len(args[0])) or run_batch(*args)
     )
