@@ -52,6 +52,17 @@ def remove_leftovers(directory: Path) -> None:
 
 
 @contextmanager
+def name_write_errors(path: Path, *temporary_paths: Path) -> Iterator[None]:
+    """Make an `OSError` name `path` if it is about a lack of space, or about one of `temporary_paths`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_SPACE_ERRORS or error.filename in map(str, temporary_paths):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+@contextmanager
 def write_atomically(path: Path) -> Iterator[Path]:
     """Yield a hidden temporary path with the suffix of `path`, and rename it to `path` if the block succeeds.
 
@@ -63,7 +74,7 @@ def write_atomically(path: Path) -> Iterator[Path]:
     temporary_path, lock_path = path.with_name(prefix + path.suffix), path.with_name(prefix + "-lock")
     previous = path.stat() if path.is_file() else None
     try:
-        with lock_path.open("xb", buffering=0) as lock_file:
+        with name_write_errors(path, temporary_path, lock_path), lock_path.open("xb", buffering=0) as lock_file:
             if acquire_lock(lock_file.fileno()):
                 lock_file.write(b"%d" % os.getpid())
             if previous is not None:
@@ -72,10 +83,6 @@ def write_atomically(path: Path) -> Iterator[Path]:
             if previous is not None:
                 copy_permissions(previous, temporary_path)
             temporary_path.replace(path)
-    except OSError as error:
-        if error.errno in NO_SPACE_ERRORS or error.filename in (str(temporary_path), str(lock_path)):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
     finally:
         for leftover_path in (temporary_path, lock_path):
             with suppress(OSError):
@@ -90,3 +97,13 @@ def copy_permissions(status: os.stat_result, path: Path) -> None:
             os.chown(path, status.st_uid, -1)
     with suppress(OSError):
         path.chmod(stat.S_IMODE(status.st_mode))
+
+
+def can_rewrite_header(descriptor: int) -> bool:
+    """Return whether the open file `descriptor` is an empty regular file whose writes go where it seeks."""
+    status = os.fstat(descriptor)
+    if sys.platform == "win32" or not stat.S_ISREG(status.st_mode) or status.st_size:
+        return False
+    import fcntl
+
+    return not fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND

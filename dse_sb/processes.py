@@ -1,11 +1,16 @@
 """Signal handling, worker lifetime, and the position of this process among those that `torchrun` started."""
 
 import os
+import select
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
+
+STOP_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+PIPE_BYTES = 2**16
 
 
 class Rank(NamedTuple):
@@ -40,6 +45,48 @@ def replace_signal_handlers(handlers: Mapping[signal.Signals, Callable[..., Any]
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def end_standard_input() -> None:
+    """Make standard input end after the bytes that are waiting in it. A read in progress then returns."""
+    descriptor, (read_end, write_end) = sys.stdin.fileno(), os.pipe()
+    with suppress(OSError):
+        if select.select([descriptor], [], [], 0)[0]:
+            os.set_blocking(write_end, False)
+            os.write(write_end, os.read(descriptor, PIPE_BYTES))
+    os.dup2(read_end, descriptor)
+    os.close(read_end)
+    os.close(write_end)
+
+
+@contextmanager
+def handle_stop_signals(is_live: bool, is_recording: bool) -> Iterator[list[int]]:
+    """Turn each signal that stops a process into `KeyboardInterrupt`, and yield the list of those that have arrived.
+
+    If `is_live`, the first Ctrl-C is ignored: it also stops the recorder, so standard input ends by itself. If
+    `is_recording`, a signal ends standard input instead of raising, so that the file is completed; only a Ctrl-C after
+    that raises.
+    """
+    numbers: list[int] = []
+    ignores_interrupt = is_live
+
+    def handle_signal(number: int, _: Any) -> None:
+        nonlocal ignores_interrupt
+        if number == signal.SIGINT and ignores_interrupt:
+            ignores_interrupt = False
+            return
+        numbers.append(number)
+        if not is_recording or (number == signal.SIGINT and len(numbers) > 1):
+            raise KeyboardInterrupt
+        end_standard_input()
+
+    stop_signals = [number for number in signal.Signals if number.name in STOP_SIGNAL_NAMES]
+    # `nohup` has the process ignore SIGHUP.
+    handled = [
+        number for number in stop_signals if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
+    ]
+    with replace_signal_handlers(dict.fromkeys(handled, handle_signal)):
+        yield numbers
 
 
 def initialize_worker() -> None:

@@ -1,6 +1,5 @@
 """The only code that reads, writes or resamples audio."""
 
-from dse_sb.audio.blocks import write_audio
 from dse_sb.audio.discovery import find_audio_files, find_audio_names
 from dse_sb.audio.reading import (
     AudioInfo,
@@ -11,6 +10,7 @@ from dse_sb.audio.reading import (
     read_first_channel,
 )
 from dse_sb.audio.resampling import resample_audio
+from dse_sb.audio.writing import write_audio
 
 __all__ = [
     "AudioInfo",

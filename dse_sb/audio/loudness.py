@@ -2,7 +2,6 @@
 
 import logging
 import math
-import tempfile
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import chain, tee
@@ -13,6 +12,7 @@ import av
 import numpy as np
 
 from dse_sb.audio.resampling import resample_blocks
+from dse_sb.audio.spool import open_spool
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,6 @@ TOLERANCE_LU, WARNING_LU = 0.1, 0.5
 MAX_PASS_COUNT = 6
 # The most gain that makes up for the loudness that the limiter removes.
 MAX_MAKEUP_DB = 12
-BLOCK_FRAMES = 2**15
 
 
 def apply_filter(blocks: Iterable[np.ndarray], sample_rate: int, layout: str, name: str, options: str) -> Iterator[Any]:
@@ -98,8 +97,7 @@ def normalize_loudness(
 
     def write_spool() -> Iterator[np.ndarray]:
         nonlocal true_peak
-        for block in append_true_peaks(blocks, sample_rate, channel_count):
-            spool.write(block.tobytes())
+        for block in spool.record_blocks(append_true_peaks(blocks, sample_rate, channel_count)):
             true_peak = max(true_peak, float(block[:, -1].max(initial=0)))
             yield block[:, :-1]
 
@@ -107,16 +105,12 @@ def normalize_loudness(
         return true_peak * 10 ** (gain_db / 20) > LIMITER_CEILING
 
     def read_spool(gain_db: float) -> Iterator[np.ndarray]:
-        spool.seek(0)
-        parts = iter(lambda: spool.read(4 * BLOCK_FRAMES * (channel_count + 1)), b"")
-        scaled = (
-            np.frombuffer(part, np.float32).reshape(-1, channel_count + 1) * 10 ** (gain_db / 20) for part in parts
-        )
+        scaled = (block * 10 ** (gain_db / 20) for block in spool.read_blocks())
         if needs_limiter(gain_db):
             return limit_true_peaks(scaled, sample_rate, channel_count)
         return (block[:, :-1] for block in scaled)
 
-    with tempfile.TemporaryFile(dir=spool_directory) as spool:
+    with open_spool(spool_directory, channel_count + 1) as spool:
         gain_db = loudness_lufs - measure_loudness(write_spool(), sample_rate, layout)
         if math.isinf(gain_db):
             logger.warning("%s: the level is unchanged: silence and audio under 0.4 s have no loudness", name)

@@ -1,168 +1,198 @@
-"""Block-wise writing through FFmpeg, with the input's tags, cover art and picture streams."""
+"""Writing through FFmpeg: the encoded tracks, interleaved with the streams that are copied from the input."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 from av.stream import Disposition
 
-from dse_sb.audio.formats import MEDIA_CODECS, VIDEO_SUFFIXES, AudioFormat, WriteBlock, quantize_samples
-from dse_sb.audio.media_reader import convert_errors, open_container, read_tags
+from dse_sb.audio.formats import MEDIA_FORMATS, MULTITRACK_SUFFIXES, VIDEO_SUFFIXES, AudioSource
+from dse_sb.audio.media_encoder import TrackEncoder, choose_encoding
+from dse_sb.audio.media_reader import convert_errors, open_container
+from dse_sb.audio.metadata import chunks, mp4
+from dse_sb.audio.metadata.description import Metadata, is_picture
+from dse_sb.audio.output import Output
+from dse_sb.audio.reading import open_reader
+from dse_sb.audio.stream_copier import StreamCopier, has_clock_resets
 from dse_sb.errors import AudioError
 
 logger = logging.getLogger(__name__)
 
-ENCODER_NAMES = {"mp3": "libmp3lame", "opus": "libopus"}
-LAYOUTS = {1: "mono", 2: "stereo", 3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
-COVER_ART_SUFFIXES = (".flac", ".mp3", ".m4a", ".m4b")
+MP4_MUXERS = ("mp4", "mov", "3gp")
+# PyAV refuses cover art for the "ipod" muxer that these suffixes would select.
 MP4_BRANDS = {".m4a": "M4A ", ".m4b": "M4B ", ".m4v": "M4V "}
-MP4_SUFFIXES = (".mp4", ".mov", ".3gp", *MP4_BRANDS)
-MAX_DEFAULT_BIT_RATE, DEFAULT_BITS_PER_SAMPLE = 96_000, 3
+# The other muxers' files get their metadata from `dse_sb.audio.metadata`.
+TAGGING_MUXERS = (*MP4_MUXERS, "matroska", "webm", "avi", "caf")
+MAX_AIFF_BYTES, AAC_FRAME_SAMPLES = 2**32 - 2**27, 1024
+PICTURE_CODECS = {"jpeg": "mjpeg", "png": "png", "bmp": "bmp"}
 
 
 class MediaWriter:
-    """Encodes audio into `container`, interleaved with the packets that it copies from the input file."""
+    """Fills the output `container` with `tracks` and with all else that it can hold of the input."""
 
-    def __init__(self, container: Any, name: Path, audio_format: AudioFormat, source: tuple[Any, Any] | None) -> None:
-        self.container, self.name, self.suffix = container, name, name.suffix.lower()
-        self.audio_format, self.sample_index, self.copied_seconds = audio_format, 0, -np.inf
-        self.copies: dict[int, Any] = {}
-        self.packets: Iterator[Any] = iter(())
-        if source is None:
-            self.add_audio_stream(None)
+    def __init__(self, container: Any, output: Output, tracks: Sequence[AudioSource], stack: ExitStack) -> None:
+        self.container, self.output, self.stack, self.input_file = container, output, stack, output.input_file
+        self.muxer = MEDIA_FORMATS[output.suffix][0]
+        self.encoders: list[TrackEncoder] = []
+        self.picture_packets: list[Any] = []
+        self.copier: StreamCopier | None = None
+        self.origin_seconds = tracks[0][0].start_seconds
+        streams = self.input_file.contents.streams
+        if output.suffix not in MULTITRACK_SUFFIXES or self.input_file.path is None or not streams:
+            self.add_encoder(tracks[0], output)
             return
-        source_container, source_audio = source
-        container.metadata.update(read_tags(source_container, source_audio))
-        for stream in source_container.streams:
-            if stream.index == source_audio.index:
-                self.add_audio_stream(stream)
-            elif self.suffix in VIDEO_SUFFIXES or (
-                self.suffix in COVER_ART_SUFFIXES and stream.disposition & Disposition.attached_pic
-            ):
-                self.add_copy(stream)
-        container.set_chapters(source_container.chapters())
-        if self.suffix in VIDEO_SUFFIXES:
-            self.sample_index = round((source_audio.start_time or 0) * source_audio.time_base * self.sample_rate)
-        if self.copies:
-            packets = source_container.demux([source_container.streams[index] for index in self.copies])
-            self.packets = (packet for packet in packets if packet.size)
+        source = stack.enter_context(open_container(self.input_file.path))[0]
+        indices = [
+            index for index in streams if streams[index].media_type != "video" or output.suffix in VIDEO_SUFFIXES
+        ]
+        if sum(streams[index].media_type in ("audio", "video", "subtitle") for index in indices) > 1:
+            self.origin_seconds = (source.start_time or 0) / av.time_base if has_clock_resets(source) else 0
+        self.copier = StreamCopier(source, container, output, self.origin_seconds)
+        tracks_by_index = {self.input_file.get_stream_index(track[0]): track for track in tracks}
+        for index in sorted({*indices, *tracks_by_index}):
+            source_stream, track = source.streams[index], tracks_by_index.get(index)
+            stream = self.add_encoder(track, output) if track else self.add_copy(self.copier, source_stream)
+            if stream is not None:
+                output.stream_indices.append(index)
+                stream.disposition = source_stream.disposition
+                stream.metadata.update(self.get_stream_tags(source, index))
 
-    def add_audio_stream(self, source: Any) -> None:
-        """Add the stream to encode. It has the codec, channel layout and bit rate of `source` where possible."""
-        audio_format, decoder = self.audio_format, source and source.codec_context
-        is_same_codec = decoder is not None and decoder.codec.canonical_name in MEDIA_CODECS[self.suffix]
-        codec_name = decoder.codec.canonical_name if is_same_codec else MEDIA_CODECS[self.suffix][0]
-        codec = av.Codec(ENCODER_NAMES.get(codec_name, codec_name), "w")
-        max_channel_count = 2 if codec_name == "mp3" else max(LAYOUTS)
-        if audio_format.channel_count > max_channel_count:
-            raise AudioError(
-                f"{self.name}: {codec_name} holds at most {max_channel_count} channels, "
-                f"not {audio_format.channel_count}: use .wav"
-            )
-        rates = getattr(codec, "audio_rates", None) or [audio_format.sample_rate]
-        self.sample_rate = min((rate for rate in rates if rate >= audio_format.sample_rate), default=max(rates))
-        has_layout = is_same_codec and "channels" not in decoder.layout.name
-        self.layout = decoder.layout.name if has_layout else LAYOUTS[audio_format.channel_count]
-        self.stream = self.container.add_stream(codec.name, self.sample_rate, layout=self.layout)
-        encoder = self.stream.codec_context
-        encoder.time_base = Fraction(1, self.sample_rate)
-        # The bit depth of an integer codec, or None for a floating-point one.
-        self.bit_depth = None
-        if codec_name in ("flac", "alac"):
-            self.bit_depth = 16 if audio_format.bit_depth <= 16 else 24
-            encoder.format = ("s16" if self.bit_depth == 16 else "s32") + "p" * (codec_name == "alac")
-        elif codec_name.startswith("pcm_"):
-            self.bit_depth = int(codec_name[5:7]) if codec_name[4] == "s" else None
-        else:
-            encoder.format = "flt" if codec_name == "opus" else "fltp"
-            bit_rate = (
-                min(MAX_DEFAULT_BIT_RATE, DEFAULT_BITS_PER_SAMPLE * self.sample_rate) * audio_format.channel_count
-            )
-            encoder.bit_rate = max(bit_rate, (decoder.bit_rate or 0) if is_same_codec else 0)
-        if source is not None:
-            self.stream.disposition = source.disposition
-            self.stream.metadata.update({key: source.metadata[key] for key in source.metadata.keys() & {"language"}})
+    def get_stream_tags(self, source: Any, index: int) -> dict[str, str]:
+        """Return the tags for the output's counterpart of stream `index` of the container `source`."""
+        tags = dict(self.input_file.contents.streams[index].tags) if source.format.name != "ogg" else {}
+        # FFmpeg reads an MP4 track's title as "name", and writes it from "title".
+        if "name" in tags and "title" not in tags:
+            tags["title"] = tags.pop("name")
+        return tags
 
-    def add_copy(self, source: Any) -> None:
-        """Add a stream that receives the packets of `source` unchanged, if the container can hold it."""
-        try:
-            if source.type == "data":
-                raise ValueError("data streams are not copied")
-            stream = self.container.add_stream_from_template(source, opaque=True)
-        except ValueError as error:
-            if source.type == "video" and not source.disposition & Disposition.attached_pic:
-                raise AudioError(f"{self.name}: cannot copy the picture stream ({error}): use .mkv") from error
-            logger.warning("%s: omitting %s stream %d: %s", self.name, source.type, source.index, error)
-            return
-        stream.disposition = source.disposition
-        stream.metadata.update(source.metadata)
-        self.copies[source.index] = stream
+    def add_encoder(self, track: AudioSource, output: Output) -> Any:
+        """Add a stream that encodes `track`, and return it."""
+        self.encoders.append(TrackEncoder(self.container, output, track, track[0].start_seconds - self.origin_seconds))
+        return self.encoders[-1].stream
 
-    def copy_packets(self, end_seconds: float) -> None:
-        """Copy the input's packets until one of them is later than `end_seconds`."""
-        while self.copied_seconds <= end_seconds and (packet := next(self.packets, None)) is not None:
-            if packet.dts is not None:
-                self.copied_seconds = float(packet.dts * packet.time_base)
-            packet.stream = self.copies[packet.stream.index]
-            self.container.mux(packet)
+    def add_copy(self, copier: StreamCopier, source: Any) -> Any:
+        """Add a stream with the content of `source` and return it, or return None if the output cannot hold it."""
+        output, info = self.output, self.input_file.contents.streams[source.index]
+        if source.type == "data" and not self.can_copy_data(source):
+            return None
+        if (stream := copier.add_stream(source)) is not None:
+            if source.type == "audio":
+                logger.info("%s: %s is copied unchanged; --audio-track selects it", output.name, info.label)
+            return stream
+        if source.type == "video" and not is_picture(source):
+            advice = "write only the audio, as .wav" if output.suffix == ".mkv" else "use .mkv"
+            raise AudioError(f"{output.name}: cannot copy the picture stream ({info.codec_name}): {advice}")
+        if source.type == "audio" and self.input_file.path:
+            track_index = [other.index for other in source.container.streams.audio].index(source.index)
+            with suppress(AudioError):
+                reader = open_reader(self.input_file.path, track_index=track_index, on_damage=output.on_damage)
+                stream = self.add_encoder(self.stack.enter_context(reader), replace(output, sample_rate=None))
+                output.warnings.append(
+                    f"{info.label} is not enhanced, but re-encoded: the format cannot hold {info.codec_name}"
+                )
+        return stream
 
-    def write_block(self, block: np.ndarray) -> None:
-        """Append `block`, `[time, channels]`."""
-        samples = quantize_samples(block, self.bit_depth) if self.bit_depth else block.astype(np.float32, order="C")
-        sample_format = {"int16": "s16", "int32": "s32", "float32": "flt"}[samples.dtype.name]
-        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), sample_format, self.layout)
-        frame.sample_rate, frame.pts, frame.time_base = (
-            self.sample_rate,
-            self.sample_index,
-            Fraction(1, self.sample_rate),
+    def can_copy_data(self, source: Any) -> bool:
+        """Return whether the data stream `source` is timecode or GoPro telemetry, the two that FFmpeg can write."""
+        if self.muxer not in source.container.format.name.split(","):
+            return False
+        return source.name == "bin_data" or (self.muxer == "mov" and "timecode" in source.metadata)
+
+    def add_metadata(self, metadata: Metadata, has_pictures: bool) -> None:
+        """Pass `metadata` to the muxer."""
+        self.container.metadata.update(metadata.tags)
+        time_base = Fraction(1, 1_000_000)
+        self.container.set_chapters(
+            [
+                {
+                    "id": index + 1,
+                    "start": max(round(chapter.start_seconds / time_base), 0),
+                    "end": max(round(chapter.end_seconds / time_base), 0),
+                    "time_base": time_base,
+                    "metadata": {"title": chapter.title},
+                }
+                for index, chapter in enumerate(metadata.chapters)
+            ]
         )
-        self.sample_index += len(block)
-        self.encode_frame(frame)
+        for index, picture in enumerate(metadata.pictures if has_pictures else ()):
+            if self.muxer == "matroska":
+                file_name = picture.file_name or f"cover{index or ''}.{picture.image_type.replace('jpeg', 'jpg')}"
+                self.container.add_attachment(file_name, f"image/{picture.image_type}", picture.data)
+            elif self.muxer == "mp4" and picture.image_type in PICTURE_CODECS and picture.width:
+                codec_name, packet = PICTURE_CODECS[picture.image_type], av.Packet(picture.data)
+                packet.stream = self.container.add_mux_stream(codec_name, width=picture.width, height=picture.height)
+                packet.stream.disposition, packet.pts, packet.dts = Disposition.attached_pic, 0, 0
+                self.picture_packets.append(packet)
 
-    def encode_frame(self, frame: Any) -> None:
-        """Encode and write `frame`. None flushes the encoder and copies the remaining packets."""
-        self.copy_packets(np.inf if frame is None else self.sample_index / self.sample_rate)
-        for packet in self.stream.encode(frame):
-            if packet.pts < 0 and self.suffix == ".aac":
-                # A raw AAC stream cannot mark the encoder's delay, so the packet before time 0 is dropped.
-                continue
-            if packet.pts < 0 and self.suffix == ".mp3":
-                mark_whole_delay(packet)
-            self.container.mux(packet)
+    def write_packets(self) -> None:
+        """Encode all tracks and copy all streams, in the order of their times."""
+        self.container.start_encoding()
+        self.container.mux(self.picture_packets)
+        while encoders := [encoder for encoder in self.encoders if not encoder.is_finished]:
+            encoder = min(encoders, key=lambda encoder: encoder.seconds)
+            if self.copier:
+                self.copier.copy_packets(encoder.seconds)
+            self.container.mux(encoder.encode_block())
+            if self.muxer == "aiff" and Path(self.container.name).stat().st_size > MAX_AIFF_BYTES:
+                raise AudioError(f"{self.output.name}: AIFF holds at most 4 GiB: use .wav, .caf or .flac")
+        if self.copier:
+            self.copier.copy_packets(math.inf)
+        if self.muxer == "adts" and (padding_count := -self.encoders[0].frame_index % AAC_FRAME_SAMPLES):
+            self.output.warnings.append(f"raw AAC cannot mark its end, so {padding_count} samples are added; .m4a can")
 
 
-def mark_whole_delay(packet: Any) -> None:
-    """Mark all samples up to time 0 as the encoder's delay.
+def read_movie_metadata(output: Output) -> mp4.MovieMetadata | None:
+    """Return the input's metadata boxes, if the output can take them as they are."""
+    file = output.input_file.file
+    # Music players read only iTunes tags, which QuickTime files lack.
+    if MEDIA_FORMATS[output.suffix][0] not in MP4_MUXERS or (
+        output.suffix in (".m4a", ".m4b") and mp4.is_quicktime(file)
+    ):
+        return None
+    return mp4.read_movie_metadata(file)
 
-    Below 32 kHz the delay spans two packets, but FFmpeg's MP3 muxer reads only the first, which would shift the audio.
-    """
-    if packet.has_sidedata("skip_samples"):
-        side_data = packet.get_sidedata("skip_samples")
-        side_data.update((-packet.pts).to_bytes(4, "little") + bytes(side_data)[4:])
-        packet.set_sidedata(side_data)
+
+def build_muxer_options(output: Output, sample_rate: int, movie: mp4.MovieMetadata | None) -> dict[str, str]:
+    """Return the options of the muxer."""
+    muxer, options = MEDIA_FORMATS[output.suffix][0], {"flush_packets": "1"} if output.is_live else {}
+    if muxer == "mp3":
+        options["id3v2_version"] = "0"
+    if muxer == "matroska":
+        # `vfw_mode` changes the header afterwards.
+        options["write_crc32"] = "0"
+    if muxer in MP4_MUXERS:
+        # The edit list, which marks the exact length, is by default in milliseconds.
+        options["movie_timescale"] = str(sample_rate)
+        if output.is_live:
+            # The file consists of playable fragments until it is closed.
+            options |= {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+        elif movie is None or movie.has_fast_start:
+            options["movflags"] = "faststart"
+    return options | ({"brand": MP4_BRANDS[output.suffix]} if output.suffix in MP4_BRANDS else {})
 
 
-@contextmanager
-def open_media_writer(path: Path, name: Path, audio_format: AudioFormat) -> Iterator[tuple[WriteBlock, int]]:
-    """Yield a function that appends a block to `path`, and the sample rate that the block must have.
-
-    Error messages refer to the file as `name`.
-    """
-    with ExitStack() as stack, convert_errors(name, "cannot write audio"):
-        source = stack.enter_context(open_container(audio_format.path)) if audio_format.path else None
-        suffix, muxer, options = name.suffix.lower(), None, {}
-        if suffix in MP4_SUFFIXES:
-            # The edit list, which marks the exact length, is by default in milliseconds.
-            options["movie_timescale"] = str(audio_format.sample_rate)
-        if suffix in MP4_BRANDS:
-            # PyAV refuses cover art for the "ipod" muxer that these suffixes select.
-            muxer, options["brand"] = "mp4", MP4_BRANDS[suffix]
+def write_media(path: Path, output: Output, tracks: Sequence[AudioSource]) -> None:
+    """Write `tracks` to `path`, with the input's other streams and, for `TAGGING_MUXERS`, its metadata."""
+    muxer, movie = MEDIA_FORMATS[output.suffix][0], read_movie_metadata(output)
+    options = build_muxer_options(output, choose_encoding(output, tracks[0][0]).sample_rate, movie)
+    with ExitStack() as stack, convert_errors(output.name, "cannot write audio"):
+        # In a relative path, FFmpeg would take the text before a colon for a protocol.
         with av.open(str(path.absolute()), "w", muxer, container_options=options) as container:
-            writer = MediaWriter(container, name, audio_format, source)
-            yield writer.write_block, writer.sample_rate
-            writer.encode_frame(None)
+            writer = MediaWriter(container, output, tracks, stack)
+            if muxer in TAGGING_MUXERS:
+                metadata = output.get_metadata()
+                metadata.tags |= mp4.build_placeholder_tags(movie) if movie else {}
+                writer.add_metadata(metadata, has_pictures=movie is None)
+            writer.write_packets()
+        if writer.copier:
+            writer.copier.rename_codecs(path)
+        if muxer == "caf" and writer.encoders[0].encoding.codec_name == "alac":
+            chunks.repair_alac_header(path, writer.encoders[0].encoding.bit_depth)
+        if movie:
+            mp4.write_movie_metadata(path, movie)

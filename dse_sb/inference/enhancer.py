@@ -11,7 +11,7 @@ import numpy as np
 
 from dse_sb.errors import AudioError, ModelError, SettingError
 from dse_sb.inference.attenuation import check_max_attenuation
-from dse_sb.inference.file_enhancement import enhance_file
+from dse_sb.inference.file_enhancement import FileOptions, enhance_file
 from dse_sb.inference.graph_network import BATCH_CALL_SHAPES, STREAM_CALL_SHAPES
 from dse_sb.inference.model_probes import find_network_kind
 from dse_sb.inference.model_settings import ModelKind, ModelSettings, read_model_settings
@@ -137,15 +137,24 @@ class Enhancer:
         *,
         sample_rate: int | None = None,
         overwrite: bool = False,
+        loudness_lufs: float | None = None,
+        audio_tracks: Sequence[int] | None = None,
     ) -> None:
         """Enhance an audio or video file in constant memory. "-" is a WAV stream on standard input or output.
 
-        The output keeps the input's format, except where its suffix or `sample_rate`, in Hz, asks for another. It is
-        written atomically, replaces an existing file only if `overwrite`, and never replaces the input.
+        The output keeps the input's format and all that is not enhanced; what its suffix cannot hold is logged. Of a
+        damaged input, all that is readable is written, and then `DamagedAudioError` is raised.
+
+        Args:
+            input_path: The file to enhance, which is never replaced.
+            output_path: The file to write, whose suffix selects the format.
+            sample_rate: The output's rate in Hz; by default the input's.
+            overwrite: Whether to replace an existing output.
+            loudness_lufs: The output's integrated loudness, with true peaks below -1 dBTP. None keeps the level.
+            audio_tracks: The indices, from 0, of the audio tracks to enhance; by default the file's default track.
         """
-        enhance_file(
-            self.enhance_blocks, Path(input_path), Path(output_path), sample_rate, overwrite, self.thread_count
-        )
+        options = FileOptions(sample_rate, overwrite, loudness_lufs, audio_tracks)
+        enhance_file(self.enhance_blocks, Path(input_path), Path(output_path), options, self.thread_count)
 
     def _create_stream(self, sample_rate: int, channel_count: int | None, thread_count: int) -> Stream:
         def create_pipeline(count: int, dereverb: float) -> Pipeline:
