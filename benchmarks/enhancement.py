@@ -1,7 +1,7 @@
-"""Enhancement through each interface, beside RNNoise's C call and SpeechBrain's inference interface.
+"""Enhancement of files, through each interface, beside RNNoise's C call and SpeechBrain's inference interface.
 
-`python -m benchmarks.enhancement SPEECH_DIRECTORY` prints what does not fit the table: the distribution of chunk times,
-the share of the processor's arithmetic peak, and the memory for an hour beside that for a minute.
+`python -m benchmarks.enhancement SPEECH_DIRECTORY` prints what does not fit the table: the fraction of the processor's
+arithmetic peak, and the memory for an hour beside that for a minute.
 """
 
 import argparse
@@ -19,15 +19,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import rnnoise
 from benchmarks.export import save_recipe_models
-from benchmarks.features import read_seconds
 from benchmarks.harness import Case, Context, run_python, time_call
+from benchmarks.streaming import SAMPLE_RATES, SMALL_SECONDS, read_noisy_speech
 from dse_sb import Enhancer
-from dse_sb.audio import find_audio_files, resample_audio, write_audio
+from dse_sb.audio import write_audio
 from dse_sb.inference.directory_enhancement import enhance_directory
 from dse_sb.inference.export import export_speechbrain, write_model_graph
 from dse_sb.inference.model_directory import load_denoiser
+from dse_sb.inference.model_settings import SHIPPED_MODELS
 
-SMALL_SECONDS, CHUNK_SECONDS = 10, 0.016
+MODEL_NAMES = ("live", "studio")
 RNNOISE_SCRIPT = """import sys, soundfile
 from benchmarks.rnnoise import enhance_waveform
 waveform, sample_rate = soundfile.read(sys.argv[1], dtype="float32")
@@ -41,51 +42,24 @@ assert main(sys.argv[1:]) == 0
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])"""
 
 
-def read_noisy_speech(directory: Path, seconds: int, sample_rate: int = 16000) -> np.ndarray:
-    """Return `seconds` of the speech under `directory` in white noise, `[time]`."""
-    speech = resample_audio(read_seconds(find_audio_files(directory), seconds), 16000, sample_rate)
-    return speech + 0.01 * np.random.default_rng(0).standard_normal(len(speech), np.float32)
-
-
-def split_chunks(waveform: np.ndarray, sample_rate: int) -> list[np.ndarray]:
-    """Return `waveform` as chunks of 16 ms."""
-    chunk_samples = round(sample_rate * CHUNK_SECONDS)
-    return np.split(waveform, range(chunk_samples, len(waveform), chunk_samples))
-
-
-def run_stream(enhancer: Enhancer, chunks: list[np.ndarray], sample_rate: int) -> None:
-    """Pass `chunks` through a new stream."""
-    stream = enhancer.create_stream(sample_rate)
-    for chunk in chunks:
-        stream.process_chunk(chunk)
-    stream.flush_output()
-
-
 def create_cases(context: Context) -> Iterator[Case]:
     """Yield the cases for 10 s of audio times `context.scale`."""
     seconds, directory = SMALL_SECONDS * context.scale, context.work_directory
     single, dual = (Enhancer.from_pretrained(thread_count=count) for count in (1, 2))
-    waveforms = {rate: read_noisy_speech(context.speech_directory, seconds, rate) for rate in (16000, 48000)}
+    waveforms = {rate: read_noisy_speech(context.speech_directory, seconds, rate) for rate in SAMPLE_RATES}
     frames = rnnoise.split_frames(waveforms[48000], 48000)
     baseline = ("RNNoise, C call", lambda: rnnoise.RnnoiseStream().process_frames(frames))
-    runs = {}
     for rate, waveform in waveforms.items():
-        path = directory / f"{rate}.wav"
-        write_audio(path, waveform, rate)
-        runs["array", rate] = partial(single.enhance_waveform, waveform, rate)
-        runs["WAV file", rate] = partial(single.enhance_file, path, directory / "out.wav", overwrite=True)
-        runs["16 ms chunks", rate] = partial(run_stream, single, split_chunks(waveform, rate), rate)
-    for (interface, rate), run in runs.items():
-        yield Case(f"{interface}, {rate // 1000} kHz, one core", run, *baseline)
-        if rate == 48000:
-            note = "Three times the samples; the target is 0.77"
-            yield Case(f"{interface}, 48 kHz against 16 kHz", run, "16 kHz", runs[interface, 16000], note)
-
-    paths = (directory / "16000.wav", directory / "out.wav")
-    run_command = partial(run_python, "-m", "dse_sb", "enhance", paths[0], "-o", paths[1], "--overwrite")
-    yield Case(
-        "command line, launch to exit", run_command, "RNNoise script", partial(run_python, "-c", RNNOISE_SCRIPT, *paths)
-    )
+        write_audio(directory / f"{rate}.wav", waveform, rate)
+    for name in MODEL_NAMES:
+        enhancer = Enhancer.from_pretrained(name, thread_count=1)
+        for rate in SAMPLE_RATES:
+            run = partial(enhancer.enhance_file, directory / f"{rate}.wav", directory / "out.wav", overwrite=True)
+            yield Case(f"{name}, WAV file, {rate // 1000} kHz, one core", run, *baseline)
+        paths = (directory / "16000.wav", directory / "out.wav")
+        run = partial(run_python, "-m", "dse_sb", "enhance", paths[0], "-o", paths[1], "--overwrite", "--model", name)
+        run_script = partial(run_python, "-c", RNNOISE_SCRIPT, *paths)
+        yield Case(f"{name}, command line, launch to exit", run, "RNNoise script", run_script)
 
     stereo = np.stack([waveforms[48000], waveforms[48000][::-1]], 1)
     write_audio(directory / "stereo.wav", np.tile(stereo, (3, 1)), 48000)
@@ -99,7 +73,7 @@ def create_cases(context: Context) -> Iterator[Case]:
             partial(function, enhancer, directory / input_name, directory / output_name, overwrite=True)
             for enhancer in (dual, single)
         )
-        yield Case(f"{name}, two cores", run_dual, "one core", run_single, "Two cores give at most 2")
+        yield Case(f"live, {name}, two cores", run_dual, "one core", run_single, "Two cores give at most 2")
     yield from create_recipe_cases(directory, waveforms[16000])
 
 
@@ -134,18 +108,7 @@ def create_recipe_cases(directory: Path, waveform: np.ndarray) -> Iterator[Case]
         )
 
 
-def print_chunk_times(speech_directory: Path) -> None:
-    """Print the median and the 99th percentile of the time per 16 ms chunk."""
-    for rate in (16000, 44100, 48000):
-        stream = Enhancer.from_pretrained().create_stream(rate)
-        chunks = split_chunks(read_noisy_speech(speech_directory, 60, rate), rate)
-        median, tail = np.percentile([time_call(partial(stream.process_chunk, chunk)) for chunk in chunks], [50, 99])
-        print(
-            f"{rate} Hz: latency {stream.latency_seconds:.4f} s, median {median * 1e6:.0f} us, p99 {tail * 1e6:.0f} us"
-        )
-
-
-def print_arithmetic_share(speech_directory: Path) -> None:
+def print_arithmetic_rate(speech_directory: Path) -> None:
     """Print the rate of the network's matrix arithmetic beside that of a large float32 matrix product."""
     torch.set_num_threads(1)
     waveform, enhancer = read_noisy_speech(speech_directory, 60), Enhancer.from_pretrained(thread_count=1)
@@ -164,14 +127,14 @@ def print_arithmetic_share(speech_directory: Path) -> None:
 
 
 def print_memory(speech_directory: Path) -> None:
-    """Print the command's peak resident memory for a minute and for an hour, with each recipe's model. Linux only."""
+    """Print the command's peak resident memory for a minute and for an hour, with each model. Linux only."""
     with tempfile.TemporaryDirectory() as name:
         directory, minute = Path(name), read_noisy_speech(speech_directory, 60)
         for minute_count in (1, 60):
             with soundfile.SoundFile(directory / f"{minute_count}.wav", "w", 16000, 1) as file:
                 for _ in range(minute_count):
                     file.write(minute)
-        for model_directory in save_trained_directories(directory):
+        for model_directory in [*map(SHIPPED_MODELS.__getitem__, MODEL_NAMES), *save_trained_directories(directory)]:
             arguments = ("-o", directory / "out.wav", "--overwrite", "--model", model_directory)
             sizes = [
                 int(run_python("-c", MEMORY_SCRIPT, "enhance", directory / f"{n}.wav", *arguments)) for n in (1, 60)
@@ -184,5 +147,5 @@ def print_memory(speech_directory: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speech_directory", type=Path)
-    for print_figures in (print_chunk_times, print_arithmetic_share, print_memory):
+    for print_figures in (print_arithmetic_rate, print_memory):
         print_figures(parser.parse_args().speech_directory)

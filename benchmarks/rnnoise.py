@@ -15,10 +15,10 @@ process_frame = ctypes.CFUNCTYPE(ctypes.c_float, *[ctypes.c_void_p] * 3)(("rnnoi
 
 
 class RnnoiseStream:
-    """One RNNoise state."""
+    """One RNNoise state, and the `speech_probability` of its latest frame."""
 
     def __init__(self) -> None:
-        self.state = lib.rnnoise_create(None)
+        self.state, self.speech_probability = lib.rnnoise_create(None), 0.0
         weakref.finalize(self, lib.rnnoise_destroy, self.state)
 
     def process_frames(self, frames: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ class RnnoiseStream:
         output = np.empty_like(frames)
         input_address, output_address = frames.ctypes.data, output.ctypes.data
         for offset in range(0, frames.nbytes, FRAME_SAMPLES * frames.itemsize):
-            process_frame(self.state, output_address + offset, input_address + offset)
+            self.speech_probability = process_frame(self.state, output_address + offset, input_address + offset)
         return output
 
 

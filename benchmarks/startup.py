@@ -6,6 +6,8 @@ from functools import partial
 from benchmarks.harness import Case, Context, run_python
 
 SPEECHBRAIN_HELP_SCRIPT = "import speechbrain; speechbrain.parse_arguments(['--help'])"
+FIRST_FRAME_SCRIPT = """from dse_sb import Enhancer
+Enhancer.from_pretrained().create_stream(16000).process_frame(bytes(640))"""
 
 
 def create_cases(context: Context) -> Iterator[Case]:
@@ -17,8 +19,8 @@ def create_cases(context: Context) -> Iterator[Case]:
         run = partial(run_python, "-m", "dse_sb", *arguments)
         yield Case(" ".join(["dse-sb", *arguments]), run, "a SpeechBrain recipe's --help", run_baseline)
     yield Case(
-        "Enhancer.from_pretrained",
-        partial(run_python, "-c", "from dse_sb import Enhancer; Enhancer.from_pretrained()"),
+        "Enhancer.from_pretrained to the first frame",
+        partial(run_python, "-c", FIRST_FRAME_SCRIPT),
         "import of WaveformEnhancement",
         partial(run_python, "-c", "from speechbrain.inference.enhancement import WaveformEnhancement"),
     )

@@ -1,6 +1,8 @@
 """Export and the SpeechBrain routes, through the examples of docs/export.md."""
 
+import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from dse_sb.inference.torch_network import TorchNetwork
 from dse_sb.models.denoiser import Denoiser
 from dse_sb.models.dense import DenseAutoencoder
 from tests.inference.helpers import FIXTURE_DIRECTORY, read_code_blocks, read_noisy_speech
+from tests.inference.models import RecurrentMask, save_model
 
 ONNX_EXAMPLE, FRONT_END_EXAMPLE, INTERFACE_EXAMPLE = read_code_blocks("export.md", "python")
 ONNX_COMMAND, SPEECHBRAIN_COMMAND = (
@@ -41,8 +44,8 @@ def run_example(code):
 
 
 def check_onnx_example(model_directory, sample_rate):
-    pytest.importorskip("onnxruntime")
     assert main([*ONNX_COMMAND, "--model", str(model_directory), "--sample-rate", str(sample_rate)]) == 0
+    pytest.importorskip("onnxruntime")
     assert {path.name for path in Path().iterdir()} == {"denoiser.onnx", "denoiser.json"}
     np.save("noisy.npy", noisy := np.pad(read_noisy_speech(sample_rate), (9000, 0)))
     expected = Enhancer.from_pretrained(model_directory).enhance_waveform(noisy, sample_rate)
@@ -56,6 +59,46 @@ def test_onnx_example_for_each_recipe(recipe_directory):
 
 def test_onnx_example_at_another_rate():
     check_onnx_example(FIXTURE_DIRECTORY, 44100)
+
+
+@pytest.mark.parametrize(("name", "sample_rate", "kind"), [("live", 48000, "causal"), ("studio", 16000, "offline")])
+def test_description_suffices_to_run_a_shipped_model(name, sample_rate, kind):
+    assert main([*ONNX_COMMAND, "--model", name, "--sample-rate", str(sample_rate), "--dereverb", "0.5"]) == 0
+    description, noisy = json.loads(Path("denoiser.json").read_text()), read_noisy_speech(sample_rate)
+    assert (description["kind"], description["sample_rate"]) == (kind, sample_rate)
+    graph, states, delay = onnx.load("denoiser.onnx").graph, description["states"], description["delay_samples"]
+    for key, values in (("input", graph.input), ("output", graph.output)):
+        assert [value.name for value in values] == [item[key] for item in (description, *states)]
+    padded = np.pad(noisy, (0, delay + -(len(noisy) + delay) % description["block_samples"]))[None]
+    inputs = [padded, *(np.zeros(state["shape"], np.float32) for state in states)]
+    outputs = list(map(np.empty_like, inputs))
+    find_backend()(Path("denoiser.onnx").read_bytes()).bind_arrays(inputs, outputs)()
+    enhancer = Enhancer.from_pretrained(name, dereverb=0.5)
+    expected = enhancer.enhance_waveform(noisy, sample_rate)
+    np.testing.assert_allclose(outputs[0][0, delay : delay + len(noisy)], expected, atol=1e-4, rtol=0)
+    if kind == "causal":
+        (stream := enhancer.create_stream(sample_rate)).process_frame(padded[0])
+        probability = outputs[1 + description["state_indices"]["speech_probability"]].item()
+        assert probability == pytest.approx(stream.speech_probability, abs=0.01)
+
+
+def test_speechbrain_interface_for_an_offline_model_with_a_name_argument(tmp_path):
+    directory = save_model(tmp_path / "model", RecurrentMask, activation={"name": "torch.nn.Tanh", "arguments": {}})
+    assert main([*SPEECHBRAIN_COMMAND, "--model", str(directory), "--trust-model-code"]) == 0
+    variables, enhancer = run_example(INTERFACE_EXAMPLE), Enhancer.from_pretrained(directory, trust_model_code=True)
+    expected = enhancer.enhance_waveform(variables["noisy"][0], 16000)
+    torch.testing.assert_close(variables["enhanced"][0], expected, atol=1e-5, rtol=0)
+
+
+def test_export_keeps_a_model_directory_and_an_existing_description(capsys):
+    shutil.copytree(FIXTURE_DIRECTORY, "model")
+    Path("denoiser.json").write_text("content")
+    for arguments, message in (
+        ("-o model/model.onnx --overwrite", "inside a model"),
+        ("-o denoiser.onnx", "json exists"),
+    ):
+        assert main(["export", *arguments.split()]) == 1
+        assert message in capsys.readouterr().err
 
 
 def test_dense_graph_has_one_stft_and_exact_gains_for_extreme_logits():
@@ -115,8 +158,10 @@ def test_front_end_example(enhancer):
             enhanced[:length], enhancer.enhance_waveform(noisy[:length], 16000), atol=2e-5, rtol=0
         )
         assert not enhanced[length:].any()
-    for parameter in variables["hparams"]["modules"]["enhancer"].parameters():
-        assert parameter.grad.isfinite().all() and parameter.grad.any()
+    for name, parameter in variables["hparams"]["modules"]["enhancer"].named_parameters():
+        assert "speech_head" in name or (
+            parameter.grad.isfinite().all() and ("high_band" in name or parameter.grad.any())
+        )
 
 
 @pytest.mark.parametrize("sample_rate", [8000, 16000, 48000])

@@ -12,7 +12,13 @@ from dse_sb.inference import network
 from dse_sb.inference.front_end import EnhancementFrontEnd
 from dse_sb.inference.openvino_backend import OpenVinoBackend
 from tests.audio.helpers import measure_snr_db
-from tests.inference.helpers import FIXTURE_DIRECTORY, create_function_enhancer, create_noise, read_noisy_speech
+from tests.inference.helpers import (
+    FIXTURE_DIRECTORY,
+    create_function_enhancer,
+    create_noise,
+    read_code_blocks,
+    read_noisy_speech,
+)
 from tests.inference.models import ControlledGain, save_model
 
 
@@ -238,6 +244,11 @@ def test_streams_share_one_network_call(enhancer, monkeypatch):
     )
     enhancer.process_frames(streams, create_noise((9, 320)))
     assert batch_sizes == [9]
+
+
+def test_examples_of_the_manual():
+    exec("".join(read_code_blocks("streaming.md", "python")), variables := {})
+    assert len(variables["frame"]) == 640 and variables["enhanced"].shape == variables["noisy"].shape
 
 
 def test_mismatched_tick_is_refused(enhancer):

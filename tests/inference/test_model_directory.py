@@ -48,7 +48,7 @@ def test_format_1_fixture_gives_its_stored_output():
     )
 
 
-@pytest.mark.parametrize("name", [name for name, directory in SHIPPED_MODELS.items() if directory.exists()])
+@pytest.mark.parametrize("name", SHIPPED_MODELS)
 def test_shipped_graph_holds_no_path_of_the_exporting_machine(name):
     assert b"site-packages" not in read_model_settings(name).read_graph()
 
@@ -107,6 +107,16 @@ def test_mismatched_or_newer_settings_are_refused(directory, load, edit):
     edit_settings(directory, edit)
     with pytest.raises(ModelError, match=r"model\.json"):
         load(directory)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"kind": "other"}, {"window_seconds": 0}, {"state_indices": None}, {"bin_count": "256"}]
+)
+def test_invalid_format_2_field_is_refused(directory, fields):
+    save_model_directory(directory, load_denoiser(directory), read_model_settings(directory).config)
+    edit_settings(directory, lambda stored: stored.update(fields))
+    with pytest.raises(ModelError, match=r"model\.json is damaged"):
+        Enhancer.from_pretrained(directory)
 
 
 def test_weights_of_another_model_are_refused(directory):

@@ -17,12 +17,13 @@ from dse_sb.inference.model_directory import find_model_kind, load_denoiser
 from dse_sb.inference.model_settings import GRAPH_SOURCE_FIELDS, ModelKind, read_model_settings
 from dse_sb.inference.windowed_model import WindowedModel
 from dse_sb.models.denoiser import Denoiser
-from tests.audio.helpers import measure_snr_db
+from tests.audio.helpers import create_signal, measure_snr_db
 from tests.inference.helpers import FIXTURE_DIRECTORY, create_function_enhancer, create_noise, read_noisy_speech
 from tests.inference.models import (
     MAGNITUDE_EXTRACTOR,
     SPECTRUM_EXTRACTOR,
     ControlledGain,
+    LookAheadGain,
     RecurrentMask,
     build_denoiser,
     save_model,
@@ -61,6 +62,7 @@ def load_enhancer(directory, **options):
     ("model_class", "arguments", "kind"),
     [
         (ControlledGain, {}, ModelKind.CAUSAL),
+        (LookAheadGain, {}, ModelKind.LOOK_AHEAD),
         (RecurrentMask, {}, ModelKind.OFFLINE),
         (RecurrentMask, {"is_bidirectional": False}, ModelKind.OFFLINE),
         (UtteranceNormalization, {}, ModelKind.OFFLINE),
@@ -99,6 +101,17 @@ def test_bidirectional_model_in_format_1_is_offline(tmp_path, has_graph):
     with pytest.raises(ModelError, match="is offline"):
         load_enhancer(tmp_path).create_stream(16000)
     np.testing.assert_array_equal(load_enhancer(tmp_path).enhance_waveform(noisy, 16000), expected)
+
+
+@pytest.mark.parametrize("has_graph", [False, True])
+def test_look_ahead_is_compensated_and_adds_to_the_latency(tmp_path, has_graph):
+    enhancer = load_enhancer(save_model(tmp_path, LookAheadGain, has_graph=has_graph))
+    for sample_rate, channel_count in ((16000, 1), (48000, 2)):
+        noisy, stream = create_signal(9000, channel_count, sample_rate), enhancer.create_stream(sample_rate)
+        assert stream.latency_seconds == 0.064
+        assert measure_snr_db(0.5 * noisy, enhancer.enhance_waveform(noisy, sample_rate)) > 35
+        delayed = np.concatenate([stream.process_frame(frame) for frame in np.array_split(noisy, 37)])
+        assert measure_snr_db(0.5 * noisy[: -stream.latency_samples], delayed[stream.latency_samples :]) > 35
 
 
 def test_offline_model_is_refused_in_a_stream(offline_directory):
