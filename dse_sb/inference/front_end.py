@@ -89,7 +89,10 @@ class EnhancementFrontEnd(nn.Module):
         self.is_offline = (settings.kind or find_model_kind(denoiser)) == ModelKind.OFFLINE
         self.denoiser = ConfiguredDenoiser(denoiser.extractor, denoiser.model, sample_rate, amount)
         # cuDNN computes the gradient of an LSTM only in training mode, which is also every new module's mode.
-        self.denoiser.requires_grad_(not freeze).train()
+        self.denoiser.train()
+        # Parameters that the model itself freezes stay frozen: DDP fails on one that gets no gradient.
+        if freeze:
+            self.denoiser.requires_grad_(False)
 
     def forward(self, waveforms: Tensor, relative_lengths: Tensor | None = None) -> Tensor:
         """Enhance `[batch, time]`. `relative_lengths`, `[batch]`, is the fraction of each row that is not padding."""

@@ -1,6 +1,5 @@
 """The stream driver, which serves live audio, arrays and files."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,8 +18,8 @@ from dse_sb.inference.samples import (
 )
 from dse_sb.inference.stages import DelayLine
 
-# A model without a speech probability reports its gain over this much of the latest output.
-GAIN_SECONDS = 0.016
+# For a model without a speech probability, it is a root of the power gain in the latest output, and 0.5 at -12 dB.
+GAIN_SECONDS, GAIN_EXPONENT = 0.016, 0.25
 
 
 class Stream:
@@ -65,7 +64,7 @@ class Stream:
         self._output_queue = DelayLine(np.zeros((channel_count, self.latency_samples), np.float32))
         self._input_count = self._output_count = 0
         self._probability_index = self.pipeline.settings.state_indices.get("speech_probability")
-        self._gain = 0.0
+        self._gain_probability = 0.0
         # The method that has received input: "process_frame", "process_chunk" or, at the end, "flush_output".
         self._method_name: str | None = None
         self._last_input: Any = np.zeros((0, channel_count) if channel_count > 1 else 0, np.float32)
@@ -80,7 +79,7 @@ class Stream:
     def speech_probability(self) -> float:
         """The probability, from 0 to 1, that the latest complete block holds speech in any channel."""
         if self._probability_index is None:
-            return self._gain
+            return self._gain_probability
         return max(runner.get_state_value(self._probability_index) for runner in self.pipeline.runners)
 
     @property
@@ -190,5 +189,5 @@ class Stream:
         if self._probability_index is None and enhanced.size:
             start = -round(GAIN_SECONDS * self.sample_rate)
             enhanced_power, noisy_power = (float(np.square(part[:, start:]).sum()) for part in (enhanced, noisy))
-            self._gain = math.sqrt(min(enhanced_power / noisy_power, 1)) if noisy_power else 0.0
+            self._gain_probability = min(enhanced_power / noisy_power, 1) ** GAIN_EXPONENT if noisy_power else 0.0
         return self._limit.mix_samples(enhanced, noisy)

@@ -158,10 +158,9 @@ def test_front_end_example(enhancer):
             enhanced[:length], enhancer.enhance_waveform(noisy[:length], 16000), atol=2e-5, rtol=0
         )
         assert not enhanced[length:].any()
-    for name, parameter in variables["hparams"]["modules"]["enhancer"].named_parameters():
-        assert "speech_head" in name or (
-            parameter.grad.isfinite().all() and ("high_band" in name or parameter.grad.any())
-        )
+    parameters = dict(variables["hparams"]["modules"]["enhancer"].denoiser.model.named_parameters())
+    assert all(parameter.grad.isfinite().all() for parameter in parameters.values() if parameter.requires_grad)
+    assert all(parameter.grad.any() for name, parameter in parameters.items() if name.startswith("blocks"))
 
 
 @pytest.mark.parametrize("sample_rate", [8000, 16000, 48000])

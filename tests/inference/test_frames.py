@@ -159,8 +159,8 @@ def test_speech_probability_comes_from_the_state_at_one_scale(controlled_enhance
     assert stream.speech_probability == pytest.approx(power / (power + 1), abs=1e-3)
 
 
-@pytest.mark.parametrize(("gain", "level", "expected"), [(0.25, 0.1, 0.25), (1.1, 0.1, 1), (1, 0, 0)])
-def test_speech_probability_of_another_model_is_its_gain(gain, level, expected):
+@pytest.mark.parametrize(("gain", "level", "expected"), [(0.25, 0.1, 0.5), (1.1, 0.1, 1), (1, 0, 0)])
+def test_speech_probability_of_another_model_follows_its_gain(gain, level, expected):
     stream = create_function_enhancer(lambda values: gain * values).create_stream(16000)
     run_frames(stream, create_noise(3200, level), 80)
     assert stream.speech_probability == pytest.approx(expected, abs=0.01)
