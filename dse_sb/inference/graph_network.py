@@ -18,6 +18,16 @@ STREAM_CALL_SHAPES, BATCH_CALL_SHAPES = ((1, 1), (1, 2)), ((4, 1), (MAX_BATCH_SI
 CACHED_SHAPE_COUNT, MAX_CACHED_VALUE_COUNT = 48, 2**17
 
 
+class Buffers:
+    """A graph's inputs or outputs: `values`, and the state `tensors`, which are parts of the vector `state`."""
+
+    def __init__(self, shape: Sequence[int], state_shapes: Sequence[Sequence[int]]) -> None:
+        bounds = list(accumulate(map(math.prod, state_shapes), initial=0))
+        self.values, self.state = np.zeros(shape, np.float32), np.zeros(bounds[-1], np.float32)
+        parts = zip(pairwise(bounds), state_shapes, strict=True)
+        self.tensors = [self.state[start:stop].reshape(tensor_shape) for (start, stop), tensor_shape in parts]
+
+
 class Backend(Protocol):
     """Runs a graph that maps `(values, *state)` to `(values, *state)`, all float32, on the calling thread."""
 
@@ -32,7 +42,7 @@ class Backend(Protocol):
     def create_sibling(self) -> Self:
         """Return a back end of the same graph that can run at the same time as this one."""
 
-    def bind_arrays(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    def bind_buffers(self, inputs: Buffers, outputs: Buffers) -> Callable[[], object]:
         """Return a function that computes `outputs` from `inputs` in place. The caller keeps both alive."""
 
 
@@ -42,50 +52,41 @@ class GraphCall:
     def __init__(
         self, backend: Backend, bin_count: int | None, state_shapes: list[list[int]], shape: tuple[int, ...]
     ) -> None:
-        batch_size = shape[0]
-        bounds = list(accumulate((batch_size * math.prod(item) for item in state_shapes), initial=0))
-        self.input, self.output = np.zeros((2, *shape[:2], *((2, bin_count) if bin_count else ())), np.float32)
-        self.state, self.next_state = np.zeros((2, bounds[-1]), np.float32)
-        # Each state tensor, with one row per runner.
-        self.tensors, self.next_tensors = (
-            [flat[start:stop].reshape(batch_size, -1) for start, stop in pairwise(bounds)]
-            for flat in (self.state, self.next_state)
-        )
-        self.next_rows = (
-            [[self.next_state]]
-            if batch_size == 1
-            else [[tensor[index] for tensor in self.next_tensors] for index in range(batch_size)]
-        )
-        shapes = state_shapes if batch_size == 1 else [[item[0], -1, *item[2:]] for item in state_shapes]
-        self.run_graph = backend.bind_arrays(
-            [self.input, *map(np.reshape, self.tensors, shapes, strict=True)],
-            [self.output, *map(np.reshape, self.next_tensors, shapes, strict=True)],
-        )
+        batch_size, graph_shape = shape[0], (*shape[:2], 2, bin_count) if bin_count else shape
+        if batch_size > 1:
+            state_shapes = [[first, batch_size * second, *rest] for first, second, *rest in state_shapes]
+        self.inputs, self.outputs = Buffers(graph_shape, state_shapes), Buffers(graph_shape, state_shapes)
+        self.run_graph = backend.bind_buffers(self.inputs, self.outputs)
+        self.flat_tensors = [tensor.reshape(-1) for tensor in self.inputs.tensors]
+        # For each runner, its part of each output tensor.
+        self.next_parts = list(zip(*(tensor.reshape(batch_size, -1) for tensor in self.outputs.tensors), strict=True))
         if bin_count:
             self.input_parts, self.output_parts = (
-                (array[:, :, 0, : shape[2]], array[:, :, 1, : shape[2]]) for array in (self.input, self.output)
+                tuple(np.moveaxis(buffers.values[..., : shape[2]], 2, 0)) for buffers in (self.inputs, self.outputs)
             )
 
-    def load_state(self, runners: Sequence[GraphRunner]) -> None:
-        """Copy the state of `runners` to the graph's inputs."""
+    def __call__(self, runners: Sequence[GraphRunner], values: np.ndarray) -> np.ndarray:
+        """Run the graph on `values` and the state of `runners`, update that, and return a new array."""
         if len(runners) == 1:
-            self.state[...] = runners[0].state
-            return
-        for tensor, parts in zip(self.tensors, zip(*(runner.tensors for runner in runners), strict=True), strict=True):
+            self.inputs.state[...] = runners[0].state
+            output = self.transform_values(values)
+            runners[0].state[...] = self.outputs.state
+            return output
+        for tensor, parts in zip(
+            self.flat_tensors, zip(*(runner.parts for runner in runners), strict=True), strict=True
+        ):
             np.concatenate(parts, out=tensor)
-
-    def store_state(self, runners: Sequence[GraphRunner]) -> None:
-        """Copy the graph's outputs to the state of `runners`."""
-        for runner, parts in zip(runners, self.next_rows, strict=True):
-            if parts:
-                np.concatenate(parts, out=runner.state)
+        output = self.transform_values(values)
+        for runner, parts in zip(runners, self.next_parts, strict=bool(self.next_parts)):
+            np.concatenate(parts, out=runner.state)
+        return output
 
     def transform_values(self, values: np.ndarray) -> np.ndarray:
-        """Run the graph on `values` and `state`, and return a new array."""
+        """Run the graph on `values`, and return a new array."""
         if values.ndim == 2:
-            self.input[...] = values
+            self.inputs.values[...] = values
             self.run_graph()
-            return self.output.copy()
+            return self.outputs.values.copy()
         real, imaginary = self.input_parts
         real[...], imaginary[...] = values.real, values.imag
         self.run_graph()
@@ -144,9 +145,7 @@ class GraphNetwork:
             except IndexError:
                 get_call = self.create_cache(self.backend.create_sibling())
             call = (get_call if values.size <= MAX_CACHED_VALUE_COUNT else get_call.__wrapped__)(values.shape)
-            call.load_state(runners)
-            output = call.transform_values(values)
-            call.store_state(runners)
+            output = call(runners, values)
             self.idle_caches.append(get_call)
             return output
         finally:
@@ -154,11 +153,11 @@ class GraphNetwork:
 
 
 class GraphRunner:
-    """The state of one channel, as one vector. `tensors` are its parts, each `[1, size]`."""
+    """The state of one channel, as one vector. `parts` are its tensors, flattened."""
 
     def __init__(self, network: GraphNetwork) -> None:
         self.network, self.state = network, np.zeros(network.state_offsets[-1], np.float32)
-        self.tensors = [self.state[None, start:stop] for start, stop in pairwise(network.state_offsets)]
+        self.parts = [self.state[start:stop] for start, stop in pairwise(network.state_offsets)]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Map the next `values`, a batch of 1, to a new array of the same shape and type."""
@@ -166,8 +165,8 @@ class GraphRunner:
 
     def get_state_value(self, index: int) -> float:
         """Return the one element of the model's state tensor `index`."""
-        return self.tensors[index].item()
+        return self.parts[index].item()
 
     def set_state_value(self, index: int, value: float) -> None:
         """Overwrite the one element of the model's state tensor `index`."""
-        self.tensors[index][...] = value
+        self.parts[index][...] = value

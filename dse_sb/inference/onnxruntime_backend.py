@@ -1,11 +1,13 @@
 """The ONNX Runtime back end."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
 import numpy as np
+
+from dse_sb.inference.graph_network import Buffers
 
 
 class OnnxRuntimeBackend:
@@ -34,13 +36,13 @@ class OnnxRuntimeBackend:
         """Return this back end, since a session serves concurrent calls."""
         return self
 
-    def bind_arrays(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    def bind_buffers(self, inputs: Buffers, outputs: Buffers) -> Callable[[], object]:
         """Return a function that computes `outputs` from `inputs` in place. The caller keeps both alive."""
         binding = self.session.io_binding()
-        for bind, values, arrays in (
+        for bind, values, buffers in (
             (binding.bind_input, self.session.get_inputs(), inputs),
             (binding.bind_output, self.session.get_outputs(), outputs),
         ):
-            for value, array in zip(values, arrays, strict=True):
+            for value, array in zip(values, [buffers.values, *buffers.tensors], strict=True):
                 bind(value.name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
         return partial(self.session.run_with_iobinding, binding)

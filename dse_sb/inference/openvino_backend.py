@@ -1,19 +1,17 @@
 """The OpenVINO back end, for Python versions that onnxruntime has no build for."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Self
 
-import numpy as np
-
-from dse_sb.inference.graph_network import BATCH_CALL_SHAPES, SLICE_FRAME_COUNT, STREAM_CALL_SHAPES
-from dse_sb.inference.openvino_lstm import unroll_lstms
+from dse_sb.inference.graph_network import BATCH_CALL_SHAPES, SLICE_FRAME_COUNT, STREAM_CALL_SHAPES, Buffers
+from dse_sb.inference.openvino_passes import pack_state, unroll_lstms
 
 CONVERTER_MODULE = "openvino.tools.ovc"
 # Without the precision hint, a processor with bfloat16 or float16 instructions would compute in those.
 CONFIG = {"INFERENCE_NUM_THREADS": 1, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-# A compilation for one shape takes as long as enhancing a minute, and runs 1.2 to 2 times as fast as one for any shape.
+# A compilation for one shape takes as long as enhancing a minute, and runs up to twice as fast as one for any length.
 FIXED_LEADING_SHAPES = (*STREAM_CALL_SHAPES, *BATCH_CALL_SHAPES, (1, SLICE_FRAME_COUNT))
 
 
@@ -36,7 +34,7 @@ class OpenVinoBackend:
     def __init__(self, graph: bytes) -> None:
         self.graph, self.core = graph, import_openvino().Core()
         self.model = self.core.read_model(graph)
-        self.compiled_models: dict[tuple[int, ...] | None, Any] = {}
+        self.compiled_models: dict[tuple[int, ...], Any] = {}
 
     def get_state_shapes(self) -> list[list[int]]:
         """Return the shapes of all inputs but the first, for a graph without a batch axis."""
@@ -50,17 +48,18 @@ class OpenVinoBackend:
         """Return a new back end, since a compiled model runs one call at a time."""
         return type(self)(self.graph)
 
-    def bind_arrays(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+    def bind_buffers(self, inputs: Buffers, outputs: Buffers) -> Callable[[], object]:
         """Return a function that computes `outputs` from `inputs` in place. The caller keeps both alive."""
-        fixed_shape = inputs[0].shape if inputs[0].shape[:2] in FIXED_LEADING_SHAPES else None
-        if fixed_shape not in self.compiled_models:
+        openvino, shape = import_openvino(), inputs.values.shape
+        if shape[:2] not in FIXED_LEADING_SHAPES:
+            shape = (shape[0], -1, *shape[2:])
+        if shape not in self.compiled_models:
             model = self.model.clone()
-            if fixed_shape:
-                model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
-                unroll_lstms(import_openvino().opset13, model)
-            self.compiled_models[fixed_shape] = self.core.compile_model(model, "CPU", CONFIG)
-        request = self.compiled_models[fixed_shape].create_infer_request()
-        for bind, arrays in ((request.set_input_tensor, inputs), (request.set_output_tensor, outputs)):
-            for index, array in enumerate(arrays):
-                bind(index, import_openvino().Tensor(array, shared_memory=True))
+            model.reshape(dict(enumerate([list(shape), *(list(tensor.shape) for tensor in inputs.tensors)])))
+            unroll_lstms(openvino.opset13, model)
+            self.compiled_models[shape] = self.core.compile_model(pack_state(openvino, model), "CPU", CONFIG)
+        request = self.compiled_models[shape].create_infer_request()
+        for bind, buffers in ((request.set_input_tensor, inputs), (request.set_output_tensor, outputs)):
+            for index, array in enumerate([buffers.values, buffers.state] if buffers.tensors else [buffers.values]):
+                bind(index, openvino.Tensor(array, shared_memory=True))
         return partial(request.infer, share_outputs=True)

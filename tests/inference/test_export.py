@@ -17,7 +17,7 @@ from dse_sb.data.features import LogMagnitudeSpectrumExtractor
 from dse_sb.errors import AudioError, ModelError
 from dse_sb.inference.export import build_graph, compare_networks
 from dse_sb.inference.front_end import EnhancementFrontEnd
-from dse_sb.inference.graph_network import GraphNetwork
+from dse_sb.inference.graph_network import Buffers, GraphNetwork
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.inference.model_settings import ModelKind
 from dse_sb.inference.network import find_backend
@@ -70,15 +70,15 @@ def test_description_suffices_to_run_a_shipped_model(name, sample_rate, kind):
     for key, values in (("input", graph.input), ("output", graph.output)):
         assert [value.name for value in values] == [item[key] for item in (description, *states)]
     padded = np.pad(noisy, (0, delay + -(len(noisy) + delay) % description["block_samples"]))[None]
-    inputs = [padded, *(np.zeros(state["shape"], np.float32) for state in states)]
-    outputs = list(map(np.empty_like, inputs))
-    find_backend()(Path("denoiser.onnx").read_bytes()).bind_arrays(inputs, outputs)()
+    inputs, outputs = (Buffers(padded.shape, [state["shape"] for state in states]) for _ in range(2))
+    inputs.values[...] = padded
+    find_backend()(Path("denoiser.onnx").read_bytes()).bind_buffers(inputs, outputs)()
     enhancer = Enhancer.from_pretrained(name, dereverb=0.5)
     expected = enhancer.enhance_waveform(noisy, sample_rate)
-    np.testing.assert_allclose(outputs[0][0, delay : delay + len(noisy)], expected, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(outputs.values[0, delay : delay + len(noisy)], expected, atol=1e-4, rtol=0)
     if kind == "causal":
         (stream := enhancer.create_stream(sample_rate)).process_frame(padded[0])
-        probability = outputs[1 + description["state_indices"]["speech_probability"]].item()
+        probability = outputs.tensors[description["state_indices"]["speech_probability"]].item()
         assert probability == pytest.approx(stream.speech_probability, abs=0.01)
 
 
