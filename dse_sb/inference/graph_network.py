@@ -11,9 +11,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 # The most streams, and the most frames of one stream, per call. Larger calls are no faster, and leave the cache.
-MAX_BATCH_SIZE, SLICE_FRAME_COUNT = 16, 64
+MAX_BATCH_SIZE, SLICE_FRAME_COUNT = 32, 64
 # The batch size and frame count of the calls that one live stream makes, and that many make together.
-STREAM_CALL_SHAPES, BATCH_CALL_SHAPES = ((1, 1), (1, 2)), ((4, 1), (MAX_BATCH_SIZE, 1))
+STREAM_CALL_SHAPES, BATCH_CALL_SHAPES = ((1, 1), (1, 2)), ((4, 1), (16, 1))
 # Buffers are kept for this many shapes per thread, unless they are as large as an offline model's window.
 CACHED_SHAPE_COUNT, MAX_CACHED_VALUE_COUNT = 48, 2**17
 
@@ -37,7 +37,7 @@ class Backend(Protocol):
         """Return the shapes of all inputs but the first, for a graph without a batch axis."""
 
     def round_batch_size(self, batch_size: int) -> int:
-        """Return the size to which a batch of `batch_size` should be padded."""
+        """Return the size of the call for `batch_size` streams. It pads them, or leaves some for another call."""
 
     def create_sibling(self) -> Self:
         """Return a back end of the same graph that can run at the same time as this one."""
@@ -134,10 +134,13 @@ class GraphNetwork:
         return GraphRunner(self)
 
     def run_batch(self, runners: Sequence[GraphRunner], values: np.ndarray) -> np.ndarray:
-        """Give each row of `values` to its runner, in one call."""
-        if len(runners) > 1 and (padding_count := self.backend.round_batch_size(len(runners)) - len(runners)):
-            padded = np.concatenate([values, np.zeros((padding_count, *values.shape[1:]), values.dtype)])
-            return self.run_batch([*runners, *[self.create_runner()] * padding_count], padded)[: len(runners)]
+        """Give each row of `values` to its runner, in one call if the back end has that batch size."""
+        if (count := len(runners)) > 1 and (size := self.backend.round_batch_size(count)) != count:
+            if size < count:
+                parts = (slice(size), slice(size, None))
+                return np.concatenate([self.run_batch(runners[part], values[part]) for part in parts])
+            padded = np.concatenate([values, np.zeros((size - count, *values.shape[1:]), values.dtype)])
+            return self.run_batch([*runners, *[self.create_runner()] * (size - count)], padded)[:count]
         self.tokens.get()
         try:
             try:

@@ -41,8 +41,9 @@ class OpenVinoBackend:
         return [list(value.shape) for value in self.model.inputs[1:]]
 
     def round_batch_size(self, batch_size: int) -> int:
-        """Return the next batch size that has a compilation of its own, if there is one."""
-        return min((size for size, _ in FIXED_LEADING_SHAPES if size >= batch_size), default=batch_size)
+        """Return the next batch size that has a compilation, or else the largest."""
+        sizes = [size for size, _ in BATCH_CALL_SHAPES]
+        return min((size for size in sizes if size >= batch_size), default=max(sizes))
 
     def create_sibling(self) -> Self:
         """Return a new back end, since a compiled model runs one call at a time."""
