@@ -16,18 +16,42 @@ from dse_sb.audio.metadata.description import Metadata, clean_tags, is_picture, 
 from dse_sb.errors import AudioError
 
 VARIABLE_RATE_CODECS, ESTIMATE_PACKET_COUNT = ("aac", "opus"), 250
+# What a container may say about a picture stream, by FFmpeg's name of its side data.
+PICTURE_PROPERTIES = {
+    "display_matrix": "rotation",
+    "frame_cropping": "cropping",
+    "stereo_3d": "3D layout",
+    "spherical": "spherical projection",
+    "icc_profile": "ICC profile",
+    "dovi_conf": "Dolby Vision configuration",
+    "mastering_display_metadata": "HDR mastering display",
+    "content_light_level": "HDR light level",
+}
 
 
 @dataclass
 class StreamInfo:
-    """A stream of a container. `label` is how messages refer to it."""
+    """A stream of a container.
+
+    Attributes:
+        media_type: "audio", "video", "subtitle", "attachment" or "data".
+        label: How messages refer to it.
+        codec_name: FFmpeg's name of the codec.
+        tags: The tags that describe the recording.
+        layout: The channel layout of audio.
+        bit_rate: The bit rate of audio, or 0 if it is unknown.
+        track_index: The index of audio among the audio streams.
+        properties: The values of `PICTURE_PROPERTIES` that a video stream has.
+    """
 
     media_type: str
     label: str
     codec_name: str = ""
-    layout: Layout = ()
     tags: dict[str, str] = field(default_factory=dict)
+    layout: Layout = ()
     bit_rate: int = 0
+    track_index: int = 0
+    properties: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -42,12 +66,16 @@ class Contents:
 def describe_stream(stream: Any) -> StreamInfo:
     """Return the description of PyAV's `stream`."""
     decoder, tags = stream.codec_context, clean_tags(stream.metadata)
-    codec_name = decoder.codec.canonical_name if decoder else stream.name or "unknown"
-    if stream.type != "audio":
-        return StreamInfo(stream.type, f"{stream.type} stream {stream.index} ({codec_name})", codec_name, (), tags)
-    track_index = [other.index for other in stream.container.streams.audio].index(stream.index)
-    layout, bit_rate = (get_stream_layout(stream), decoder.bit_rate or 0) if decoder else ((), 0)
-    return StreamInfo("audio", f"audio track {track_index}", codec_name, layout, tags, bit_rate)
+    codec_name = decoder.codec.canonical_name if decoder else stream.name
+    codec_name = codec_name or ("timecode" if "timecode" in tags else tags.get("handler_name", "unknown"))
+    info = StreamInfo(stream.type, f"{stream.type} stream {stream.index} ({codec_name})", codec_name, tags)
+    if stream.type == "audio":
+        info.track_index = [other.index for other in stream.container.streams.audio].index(stream.index)
+        info.label = f"audio track {info.track_index}"
+        info.layout, info.bit_rate = (get_stream_layout(stream), decoder.bit_rate or 0) if decoder else ((), 0)
+    elif stream.type == "video" and decoder:
+        info.properties = [label for name, label in PICTURE_PROPERTIES.items() if name in decoder.coded_side_data]
+    return info
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+import av.filter
 import numpy as np
 
 from dse_sb.audio.resampling import resample_blocks
@@ -32,7 +33,7 @@ def apply_filter(blocks: Iterable[np.ndarray], sample_rate: int, layout: str, na
     graph.threads = 1
     source = graph.add_abuffer(sample_rate=sample_rate, format="dbl", layout=layout, time_base=time_base)
     graph.link_nodes(source, graph.add(name, options), graph.add("abuffersink")).configure()
-    for block in chain(filter(len, blocks), [None]):
+    for block in chain((block for block in blocks if len(block)), [None]):
         frame = None
         if block is not None:
             frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block, np.float64).reshape(1, -1), "dbl", layout)

@@ -16,7 +16,7 @@ from dse_sb.audio.formats import MEDIA_FORMATS, MULTITRACK_SUFFIXES, VIDEO_SUFFI
 from dse_sb.audio.media_encoder import TrackEncoder, choose_encoding
 from dse_sb.audio.media_reader import convert_errors, open_container
 from dse_sb.audio.metadata import chunks, mp4
-from dse_sb.audio.metadata.description import Metadata, is_picture
+from dse_sb.audio.metadata.description import Metadata, clean_tags, decode_tags, is_picture
 from dse_sb.audio.output import Output
 from dse_sb.audio.reading import open_reader
 from dse_sb.audio.stream_copier import StreamCopier, has_clock_resets
@@ -61,15 +61,17 @@ class MediaWriter:
             if stream is not None:
                 output.stream_indices.append(index)
                 stream.disposition = source_stream.disposition
-                stream.metadata.update(self.get_stream_tags(source, index))
+                stream.metadata.update(self.get_stream_tags(source_stream))
 
-    def get_stream_tags(self, source: Any, index: int) -> dict[str, str]:
-        """Return the tags for the output's counterpart of stream `index` of the container `source`."""
-        tags = dict(self.input_file.contents.streams[index].tags) if source.format.name != "ogg" else {}
+    def get_stream_tags(self, source: Any) -> dict[str, str]:
+        """Return the tags for the output's counterpart of the stream `source`."""
+        is_copied = self.copier is not None and source.index in self.copier.copies
+        tags = decode_tags(source.metadata) if is_copied else clean_tags(source.metadata)
         # FFmpeg reads an MP4 track's title as "name", and writes it from "title".
         if "name" in tags and "title" not in tags:
             tags["title"] = tags.pop("name")
-        return tags
+        # In Ogg, these are the file's tags.
+        return {} if source.container.format.name == "ogg" and not is_copied else tags
 
     def add_encoder(self, track: AudioSource, output: Output) -> Any:
         """Add a stream that encodes `track`, and return it."""
@@ -79,7 +81,9 @@ class MediaWriter:
     def add_copy(self, copier: StreamCopier, source: Any) -> Any:
         """Add a stream with the content of `source` and return it, or return None if the output cannot hold it."""
         output, info = self.output, self.input_file.contents.streams[source.index]
-        if source.type == "data" and not self.can_copy_data(source):
+        if (source.type == "data" and not self.can_copy_data(source)) or (
+            source.type == "audio" and not source.codec_context
+        ):
             return None
         if (stream := copier.add_stream(source)) is not None:
             if source.type == "audio":
@@ -89,9 +93,8 @@ class MediaWriter:
             advice = "write only the audio, as .wav" if output.suffix == ".mkv" else "use .mkv"
             raise AudioError(f"{output.name}: cannot copy the picture stream ({info.codec_name}): {advice}")
         if source.type == "audio" and self.input_file.path:
-            track_index = [other.index for other in source.container.streams.audio].index(source.index)
             with suppress(AudioError):
-                reader = open_reader(self.input_file.path, track_index=track_index, on_damage=output.on_damage)
+                reader = open_reader(self.input_file.path, track_index=info.track_index, on_damage=output.on_damage)
                 stream = self.add_encoder(self.stack.enter_context(reader), replace(output, sample_rate=None))
                 output.warnings.append(
                     f"{info.label} is not enhanced, but re-encoded: the format cannot hold {info.codec_name}"
@@ -169,6 +172,8 @@ def build_muxer_options(output: Output, sample_rate: int, movie: mp4.MovieMetada
     if muxer in MP4_MUXERS:
         # The edit list, which marks the exact length, is by default in milliseconds.
         options["movie_timescale"] = str(sample_rate)
+        # The boxes for Dolby Vision, 3D and spherical pictures are not part of the standard.
+        options["strict"] = "unofficial"
         if output.is_live:
             # The file consists of playable fragments until it is closed.
             options |= {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}

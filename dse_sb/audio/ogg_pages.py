@@ -94,7 +94,8 @@ def split_only_audio_page(path: Path) -> None:
     import av
 
     with av.open(str(path.absolute())) as container:
-        frame_count = sum(frame.samples for packet in islice(container.demux(), 2) for frame in packet.decode())
+        packets = islice(container.demux(audio=0), 2)
+        frame_count = sum(frame.samples for packet in packets for frame in packet.decode())
     sizes = page.segment_sizes[: packet_ends[1]]
     parts = [
         Page(0, frame_count, page.serial_number, sizes, page.data[: sum(sizes)]),

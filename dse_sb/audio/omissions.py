@@ -24,15 +24,11 @@ def find_omissions(path: Path | None, output: Output, formats: Sequence[AudioFor
         return list(dict.fromkeys(omissions))
     expected = input_file.contents
     indices = output.stream_indices or [input_file.get_stream_index(formats[0])]
-    actual = None if path is None else read_contents(path)
-    if actual is not None:
-        omissions += compare_contents(expected, actual, indices)
-        omissions += list_undecoded_chunks(path, output) if path else []
-    tag_values = (
-        {value for item in (actual.metadata, *actual.streams.values()) for value in item.tags.values()}
-        if actual
-        else set()
-    )
+    actual = Contents() if path is None else read_contents(path)
+    if path is not None:
+        omissions += compare_contents(expected, actual, indices) + list_undecoded_chunks(path, output)
+    tag_sets = [actual.metadata.tags, *(stream.tags for stream in actual.streams.values())]
+    tag_values = {value for tags in tag_sets for value in tags.values()}
     omissions += [
         stream.label
         for index, stream in expected.streams.items()
@@ -54,6 +50,7 @@ def compare_contents(expected: Contents, actual: Contents, indices: Sequence[int
         for source, copy in zip(sources, copies, strict=False):
             if source.layout and len({normalize_surround(sort_layout(item.layout)) for item in (source, copy)}) > 1:
                 omissions.append(f"channel layout {'+'.join(source.layout)}")
+            omissions += [f"{name} of {source.label}" for name in source.properties if name not in copy.properties]
             tags = {name: value for name, value in source.tags.items() if name.lower() not in ROUTINE_TRACK_TAGS}
             missing_names = find_missing_tags(tags, actual.metadata.tags | copy.tags)
             omissions += [

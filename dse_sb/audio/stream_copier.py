@@ -36,6 +36,12 @@ def add_template_stream(container: Any, source: Any, keeps_codec_tag: bool = Fal
     return stream
 
 
+def has_length_prefixes(source: Any) -> bool:
+    """Return whether the video stream `source` frames H.264 or HEVC as MP4 does, and not with AVI's start codes."""
+    decoder = source.codec_context
+    return bool(decoder and decoder.name in ("h264", "hevc") and (decoder.extradata or b"").startswith(b"\1"))
+
+
 def copy_pixel_aspect(source: Any, stream: Any) -> None:
     """Give the video `stream` the pixel aspect of `source`. The container's overrides the codec's."""
     if source.sample_aspect_ratio and stream.codec_context:
@@ -68,6 +74,8 @@ class StreamCopier:
     def add_stream(self, source: Any) -> Any:
         """Return a new stream that receives the packets of `source`, or None if the output cannot hold it."""
         muxer, is_video, codec_private = MEDIA_FORMATS[self.output.suffix][0], source.type == "video", None
+        if is_video and muxer == "avi" and has_length_prefixes(source):
+            return None
         candidates = [partial(add_template_stream, source=source)]
         # A codec tag such as "hvc1" means the same only within the family of QuickTime, or that of AVI.
         if is_video and source.codec_context and muxer in self.source.format.name.split(","):

@@ -51,7 +51,8 @@ class WavStream(PcmStream):
         head += self.read_exactly(12 - len(head))
         if head[:4] not in SIGNATURES or head[8:] != b"WAVE":
             raise AudioError(f"{self.name}: not a WAV stream (with ffmpeg, use `-f wav -`; for raw PCM, --raw-format)")
-        chunks, offset = [], len(head)
+        chunks: list[Chunk] = []
+        offset = len(head)
         while True:
             name, size = struct.unpack("<4sI", self.read_exactly(CHUNK_HEADER_BYTES))
             offset += CHUNK_HEADER_BYTES

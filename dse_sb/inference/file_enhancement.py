@@ -130,9 +130,10 @@ class FileEnhancement:
         """Open each track that is to be enhanced."""
         options, on_damage = self.options, self.damage.append
         if not self.is_live:
+            indices: Sequence[int | None] = options.audio_tracks or (None,)
             return [
                 stack.enter_context(open_reader(self.input_path, track_index=index, on_damage=on_damage))
-                for index in options.audio_tracks or [None]
+                for index in indices
             ]
         if options.audio_tracks not in (None, [0]):
             raise AudioError(f"{self.name}: a pipe has only audio track 0")

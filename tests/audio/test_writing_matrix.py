@@ -214,10 +214,11 @@ def test_impossible_output_is_refused(name, sample_rate, message):
     assert list(Path().iterdir()) == [source]
 
 
-def test_container_that_cannot_hold_the_picture_is_refused():
+@pytest.mark.parametrize("name", ["out.webm", "out.avi"])
+def test_container_that_cannot_hold_the_picture_is_refused(name):
     source = run_ffmpeg(f"{PICTURES} {NOISE} -c:v libx264 in.mp4")
-    with pytest.raises(AudioError, match=r"out\.webm: cannot copy the picture stream \(h264\): use \.mkv"):
-        copy_audio(source, "out.webm")
+    with pytest.raises(AudioError, match=rf"{name}: cannot copy the picture stream \(h264\): use \.mkv"):
+        copy_audio(source, name)
     assert list(Path().iterdir()) == [source]
 
 

@@ -40,6 +40,14 @@ def create_tagged_file(name):
     )
 
 
+def rotate_pictures(path):
+    data = bytearray(path.read_bytes())
+    matrix_offset = data.index(b"tkhd") + 44
+    data[matrix_offset : matrix_offset + 20] = struct.pack(">5i", 0, 2**16, 0, -(2**16), 0)
+    path.write_bytes(data)
+    return path
+
+
 def append_chunk(path, name, data):
     content = path.read_bytes() + name + struct.pack("<I", len(data)) + data + bytes(len(data) % 2)
     path.write_bytes(content[:4] + struct.pack("<I", len(content) - 8) + content[8:])
@@ -148,11 +156,7 @@ def test_phone_video_keeps_its_properties(caplog, suffix, has_fast_start):
         "-metadata com.apple.quicktime.make=Apple -metadata:s:a title=Lavalier -metadata:s:a language=eng "
         f"-movflags use_metadata_tags{'+faststart' * has_fast_start} in.mov"
     )
-    data = bytearray(source.read_bytes())
-    matrix_offset = data.index(b"tkhd") + 44
-    data[matrix_offset : matrix_offset + 20] = struct.pack(">5i", 0, 2**16, 0, -(2**16), 0)
-    source.write_bytes(data)
-    output = copy_audio(source, f"out{suffix}")
+    output = copy_audio(rotate_pictures(source), f"out{suffix}")
     with av.open(str(output)) as container:
         video, audio = container.streams.video[0], container.streams.audio[0]
         assert (video.codec_context.codec_tag, float(video.display_aspect_ratio)) == ("hvc1", pytest.approx(16 / 9))
@@ -239,3 +243,23 @@ def test_matroska_cover_art_stays_an_attachment(caplog):
     with av.open(str(copy_audio(source, "out.mkv"))) as container:
         assert [stream.metadata.get("filename") for stream in container.streams.video] == [None, "cover.png"]
     assert not caplog.text
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
+def test_dolby_vision_configuration_is_kept(caplog, suffix):
+    source = run_ffmpeg(f"{PICTURES} {NOISE} -c:v libx265 -x265-params log-level=0 -tag:v hvc1 in.mov")
+    data = source.read_bytes()
+    # Profile 8.4, as an iPhone records it, in place of a box of the same size.
+    offset = data.rindex(b"pasp")
+    source.write_bytes(data[:offset] + b"dvvC\1\0\x10\x25\x40\0\0\0" + data[offset + 12 :])
+    side_data = []
+    for path in (source, copy_audio(source, f"out{suffix}")):
+        with av.open(str(path)) as container:
+            side_data.append(container.streams.video[0].codec_context.coded_side_data.get("dovi_conf"))
+    assert side_data[0] == side_data[1] is not None
+    assert not caplog.text
+
+
+def test_rotation_that_the_format_cannot_hold_is_named(caplog):
+    copy_audio(rotate_pictures(run_ffmpeg(f"{PICTURES} {NOISE} -c:v mpeg4 in.mp4")), "out.avi")
+    assert "rotation of video stream 0" in caplog.text

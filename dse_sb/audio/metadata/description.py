@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 # Tags that describe an encoding or a container, which are wrong for the output.
 TECHNICAL_TAG = re.compile(
-    r"(encoder|encoder_options|(major|compatible)_brands?|minor_version|vendor_id|duration|bps|number_of_(frames|bytes)"
-    r"|_statistics_\w+|itunsmpb|tlen|waveformatextensible_channel_mask|service_(name|provider)|variant_bitrate"
-    r"|wmfsdk\w+|isvbr|deviceconformancetemplate|(can_?seek|has)\w+|last(keyframe)?(timestamp|location)|\w+size"
-    r"|aspectratio[xy]|isft)(-\w+)?",
+    r"(encoder|encoder_options|major_brand|minor_version|compatible_brands|vendor_id|itunsmpb|tlen|duration|bps"
+    r"|number_of_(frames|bytes)|_statistics_\w+|waveformatextensible_channel_mask|variant_bitrate"
+    r"|wmfsdk\w+|isvbr|deviceconformancetemplate|aspectratio[xy])(-\w+)?",
     re.IGNORECASE,
 )
+PLACEHOLDER_VALUE = re.compile(r"language=und|software=Lavf[\d.]+")
 # The picture types of ID3v2 and FLAC in the order of their codes, by the names that FFmpeg puts in a "comment" tag.
 PICTURE_TYPES = [
     "Other",
@@ -74,12 +74,17 @@ def decode_text(text: str) -> str:
     return re.sub("[\udc80-\udcff]", lambda match: bytes([ord(match[0]) & 0xFF]).decode("cp1252", "replace"), text)
 
 
+def decode_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return `tags` as valid Unicode."""
+    return {decode_text(name): decode_text(value) for name, value in tags.items()}
+
+
 def clean_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """Return the `tags` that describe the recording, as valid Unicode."""
     return {
-        decode_text(name): decode_text(value)
-        for name, value in tags.items()
-        if value and not TECHNICAL_TAG.fullmatch(name) and (name, value) != ("language", "und")
+        name: value
+        for name, value in decode_tags(tags).items()
+        if value and not TECHNICAL_TAG.fullmatch(name) and not PLACEHOLDER_VALUE.fullmatch(f"{name}={value}")
     }
 
 

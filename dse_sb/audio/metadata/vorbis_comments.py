@@ -56,7 +56,8 @@ def replace_fields(data: bytes, fields: list[bytes]) -> bytes:
 
 def read_flac_blocks(file: BinaryIO) -> list[tuple[int, bytes]]:
     """Return the type and content of each complete metadata block, or nothing if `file` is not FLAC."""
-    offset, blocks = id3.measure_leading_tags(file) + 4, []
+    blocks: list[tuple[int, bytes]] = []
+    offset = id3.measure_leading_tags(file) + 4
     if read_range(file, offset - 4, 4) != b"fLaC":
         return []
     while len(blocks) < MAX_BLOCK_COUNT and len(header := read_range(file, offset, 4)) == 4:
