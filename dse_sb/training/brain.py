@@ -46,11 +46,7 @@ class DenoisingBrain(ResumableBrain):
         self.denoiser, loss = Denoiser(hparams["extractor"], hparams["model"]), hparams["loss"]
         hparams["sample_rate"] = self.denoiser.sample_rate
         is_module = isinstance(loss, nn.Module)
-        modules = {
-            "model": hparams["model"],
-            **({"loss": loss} if is_module else {}),
-            **(modules or hparams["modules"]),
-        }
+        modules = {"model": hparams["model"], **(modules or hparams["modules"])} | ({"loss": loss} if is_module else {})
         opt_class = opt_class or hparams.get("opt_class", torch.optim.AdamW)
         super().__init__(modules, opt_class, hparams, create_run_options(hparams | dict(run_opts or {})), checkpointer)
         self.loss_keys = list(inspect.signature(loss.forward if is_module else loss).parameters)[2:]
@@ -59,6 +55,7 @@ class DenoisingBrain(ResumableBrain):
         self.run_pipeline: Callable[[Batch], Batch] = self.pipeline
         self.carried_state = CarriedState(hparams["state_carry_probability"], self.device)
         self.checkpointer.add_recoverable("carried_state", self.carried_state)
+        self.is_gradient_finite = torch.tensor(True, device=self.device)
 
     def prepare_batch(self, batch: Mapping[str, Tensor], stage: sb.Stage = sb.Stage.TRAIN) -> Batch:
         """Run the pipeline, which adds `noisy`, `clean`, `noisy_features` and `clean_features`, unless it has run."""
@@ -104,7 +101,7 @@ class DenoisingBrain(ResumableBrain):
         loss = self.compute_objectives(predictions, batch, sb.Stage.TRAIN)
         with allow_tf32(self.hparams.precision == "tf32"):
             self.scaler.scale(loss / self.grad_accumulation_factor).backward()
-        if self.carried_state.probability:
+        if self.carried_state.tensors:
             self.carried_state.store(predictions["state"])
         return loss.detach(), predictions.detach() if isinstance(predictions, Batch | Tensor) else predictions
 
@@ -175,9 +172,6 @@ class DenoisingBrain(ResumableBrain):
     @contextmanager
     def use_model_precision(self, stage: sb.Stage) -> Iterator[None]:
         """Apply `precision` in training. Features, losses and validation stay in float32."""
-        is_training = stage == sb.Stage.TRAIN
-        with (
-            self.training_ctx if is_training else nullcontext(),
-            allow_tf32(is_training and self.hparams.precision == "tf32"),
-        ):
+        is_tf32 = stage == sb.Stage.TRAIN and self.hparams.precision == "tf32"
+        with self.training_ctx if stage == sb.Stage.TRAIN else nullcontext(), allow_tf32(is_tf32):
             yield

@@ -64,6 +64,7 @@ class ResumableBrain(sb.Brain):
     segment_samples: int
     hparams: Any
     modules: Any
+    optimizers_dict: dict[str, torch.optim.Optimizer]
     schedule: Schedule
     weight_average: WeightAverage
 
@@ -153,7 +154,8 @@ class ResumableBrain(sb.Brain):
     def create_optimization(self) -> None:
         """Call `init_optimizers`, check that every module has an optimizer, and create the schedule and the average."""
         self.init_optimizers()
-        optimizers = list((self.optimizers_dict or {"optimizer": self.optimizer}).values())
+        self.optimizers_dict = self.optimizers_dict or {"opt_class": self.optimizer}
+        optimizers = list(self.optimizers_dict.values())
         registered = [
             value for value in self.checkpointer.recoverables.values() if isinstance(value, torch.optim.Optimizer)
         ]
@@ -216,6 +218,10 @@ class ResumableBrain(sb.Brain):
                 if not self.is_update_due():
                     continue
                 progress.update_count += 1
+                if self.optimizer_step < progress.update_count:
+                    # The `fit_batch` of a subclass has stepped the optimizer itself.
+                    self.optimizer_step = progress.update_count
+                    self.weight_average.update(self.optimizer_step)
                 if len(self.pending_losses) >= PENDING_LOSS_COUNT:
                     self.record_losses()
                     progress_bar.set_postfix_str(f"loss {self.get_train_loss():.4g}", False)

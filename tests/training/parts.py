@@ -1,6 +1,7 @@
 """Classes and functions that the tests' recipes name, as a user's module would hold them."""
 
 import numpy as np
+import speechbrain as sb
 import torch
 from speechbrain.utils.data_pipeline import provides, takes
 from torch import nn
@@ -19,6 +20,20 @@ class FrozenBrain(DenoisingBrain):
 
     def on_stage_end(self, stage, stage_loss, epoch=None):
         pass
+
+
+class HandwrittenBrain(DenoisingBrain):
+    """Replaces the optimizer and the whole step, as recipes of SpeechBrain do."""
+
+    def init_optimizers(self):
+        self.optimizer = torch.optim.Adam(self.modules.model.parameters(), self.hparams.lr)
+
+    def fit_batch(self, batch):
+        loss = self.compute_objectives(self.compute_forward(batch, sb.Stage.TRAIN), batch, sb.Stage.TRAIN)
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
 
 
 class AuxiliaryBrain(DenoisingBrain):

@@ -1,6 +1,7 @@
 """Two CPU ranks on the loopback interface."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from dse_sb.training.schema import read_recipe
 from tests.training.helpers import (
     assert_equal_tensors,
     create_arguments,
@@ -20,16 +22,14 @@ from tests.training.helpers import (
 OVERRIDES = {"number_of_epochs": 10**6, "time_limit_minutes": 0.1, "valid_utterance_limit": 3}
 
 
-@pytest.fixture(scope="module")
-def root(corpus, tmp_path_factory):
-    root = tmp_path_factory.mktemp("distributed")
+def run_two_ranks(corpus, root, **overrides):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port = listener.getsockname()[1]
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={port}"]
     script = [str(Path(__file__).with_name("torchrun_script.py")), str(root)]
     result = subprocess.run(
-        [sys.executable, *launcher, *script, *create_arguments(corpus, root / "run", **OVERRIDES)],
+        [sys.executable, *launcher, *script, *create_arguments(corpus, root / "run", **overrides)],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
@@ -38,6 +38,11 @@ def root(corpus, tmp_path_factory):
     assert result.returncode == 0, result.stderr
     (root / "output.txt").write_text(result.stdout + result.stderr)
     return root
+
+
+@pytest.fixture(scope="module")
+def root(corpus, tmp_path_factory):
+    return run_two_ranks(corpus, tmp_path_factory.mktemp("distributed"), **OVERRIDES)
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +87,28 @@ def test_rank_zero_alone_reports(root):
 def test_another_process_count_does_not_continue_the_run(corpus, root, capsys):
     assert train_without_test(corpus, root / "run", **OVERRIDES) == 1
     assert "world_size: 2 -> 1" in capsys.readouterr().err
+
+
+def test_adversarial_brain_with_frozen_weights_muon_and_accumulation(corpus, tmp_path):
+    section = (Path(__file__).parents[2] / "docs/extending.md").read_text().partition("## Your own Brain")[2]
+    python_text, yaml_text = (re.search(rf"```{name}\n(.*?)```", section, re.DOTALL)[1] for name in ("python", "yaml"))
+    (tmp_path / "adversarial.py").write_text(python_text)
+    (tmp_path / "recipe.yaml").write_text(read_recipe("dae_logmel")[1] + yaml_text)
+    overrides = {
+        "recipe": str(tmp_path / "recipe.yaml"),
+        "model": "!new:tests.training.parts.PartlyFrozenModel {feature_size: 280}",
+        "opt_class": "!name:dse_sb.training.optimizer.MuonAdamW",
+        "lr_annealing": "!new:speechbrain.nnet.schedulers.NewBobScheduler [0.005]",
+        "grad_accumulation_factor": 3,
+        "number_of_epochs": 2,
+        "valid_utterance_limit": 1,
+        "test_metrics": "si_sdr",
+    }
+    run_two_ranks(corpus, tmp_path, **overrides)
+    first, second = (torch.load(tmp_path / f"rank{rank}.pt")["modules"] for rank in range(2))
+    assert_equal_tensors(first, second)
+    earlier = read_state(tmp_path / "run", "previous.ckpt")["denoiser"]
+    assert [name for name in earlier if torch.equal(earlier[name], first[name])] == [
+        "model.frozen.weight",
+        "model.frozen.bias",
+    ]

@@ -13,7 +13,13 @@ from dse_sb import Enhancer
 from dse_sb.errors import ModelError
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.training.schema import read_recipe
-from tests.training.helpers import assert_equal_tensors, read_progress, read_state, train_without_test
+from tests.training.helpers import (
+    assert_equal_runs,
+    assert_equal_tensors,
+    read_progress,
+    read_state,
+    train_without_test,
+)
 
 ROOT, PARTS = Path(__file__).parents[2], "tests.training.parts."
 MINIMAL_RECIPE = """
@@ -63,6 +69,14 @@ def test_subclass_hook_decides_what_is_trained(train_recipe, tmp_path):
     assert_equal_tensors(*read_first_and_last_weights(tmp_path / "run"))
     assert train_recipe(text, "scaled", loss_scale=1) == 0
     assert np.diff(read_curve(tmp_path / "scaled", "train_loss")).max() < 0
+
+
+def test_own_step_and_optimizer_are_scheduled_averaged_and_saved(train_recipe, tmp_path):
+    options = {"ema_decay": 0.5, "opt_class": "!name:torch.optim.Adam", "max_grad_norm": 1e9}
+    for name, text in (("own", f"brain_class: !name:{PARTS}HandwrittenBrain"), ("default", "")):
+        assert train_recipe(extend_recipe(text), name, **options) == 0
+    assert_equal_runs(tmp_path / "own", tmp_path / "default")
+    assert read_state(tmp_path / "own")["optimizer_0"]["state"][0]["step"] == 48
 
 
 def test_loss_takes_an_output_that_a_subclass_adds(train_recipe, tmp_path):

@@ -23,5 +23,6 @@ if __name__ == "__main__":
     with patch.object(DenoisingBrain, "fit_batch", record_batch):
         status = main(sys.argv[2:])
     observed = {"batches": batches, "losses": losses, "weights": brains[0].denoiser.state_dict()}
+    observed["modules"] = brains[0].plain_modules.state_dict()
     torch.save(observed, root / f"rank{os.environ['RANK']}.pt")
     sys.exit(status)
