@@ -87,7 +87,8 @@ class SumItem(DynamicItem):
         """Return `(noisy, clean)` for signals `[..., samples]`."""
         noisy = speech + noise
         peak = torch.maximum(noisy.amax(-1, keepdim=True), -noisy.amin(-1, keepdim=True)).clamp(min=1)
-        return noisy.div_(peak), (speech if target is None else target) / peak
+        clean = speech if target is None else target
+        return (noisy, clean) if noisy.is_cpu and (peak == 1).all() else (noisy.div_(peak), clean / peak)
 
 
 class DegradationItem(DynamicItem):

@@ -15,7 +15,7 @@ import torch
 from hyperpyyaml import load_hyperpyyaml
 
 from dse_sb.errors import DseError, SettingError
-from dse_sb.evaluation.metrics import resolve_metric
+from dse_sb.evaluation.metrics import resolve_metric, select_metrics
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.inference.model_settings import read_model_settings
 from dse_sb.training.brain import DenoisingBrain
@@ -104,9 +104,7 @@ def build_hparams(recipe: Recipe) -> dict[str, Any]:
             f"sample_rate is {settings['sample_rate']}, but the extractor's sampling_rate is {extractor_rate}"
         )
     hparams["valid_metric"] = select_valid_metric(hparams["valid_metric"])
-    for metric in hparams["test_metrics"] or ():
-        if metric != "default":
-            resolve_metric(metric)
+    select_metrics(hparams["test_metrics"])
     return hparams | {"model_config": create_model_config(recipe)}
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from dse_sb.corpora import Corpus, demo, resolve_corpus
 from dse_sb.corpora.resolution import has_manifests, load_splits
+from dse_sb.corpora.rooms import split_responses
 from dse_sb.errors import CorpusError, SettingError
 from dse_sb.files import write_atomically
 from dse_sb.training.recipe import Recipe
@@ -57,9 +58,9 @@ def load_corpus(recipe: Recipe, default_manifest_directory: Path) -> Corpus:
 def load_directory(role: str, directory: Path, manifest_parent: Path) -> Splits:
     """Return the manifests in `directory`, or else those of its audio, which are prepared under `manifest_parent`."""
     if has_manifests(directory, role):
-        return load_splits(role, None, directory, True, False)
+        return load_splits(role, None, directory, is_given=True)
     digest = hashlib.sha256(bytes(directory)).hexdigest()[:8]
-    return load_splits(role, directory, manifest_parent / f"{role}-{digest}", False, False)
+    return load_splits(role, directory, manifest_parent / f"{role}-{digest}")
 
 
 def join_corpora(role: str, settings: Mapping[str, Any], manifest_parent: Path) -> Splits:
@@ -111,11 +112,7 @@ def load_other_noise(settings: Mapping[str, Any], manifest_parent: Path) -> Spli
 
 def load_room_responses(settings: Mapping[str, Any]) -> Splits | None:
     """Return the responses of `rir_directory` by split, if the recipe has one."""
-    if not settings["rir_directory"]:
-        return None
-    from dse_sb.corpora.rooms import split_responses
-
-    return split_responses(Path(settings["rir_directory"]))
+    return split_responses(Path(settings["rir_directory"])) if settings["rir_directory"] else None
 
 
 def hash_rows(manifests: list[pd.DataFrame]) -> np.ndarray:

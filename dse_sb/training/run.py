@@ -16,6 +16,7 @@ from dse_sb.corpora import Corpus
 from dse_sb.data.mixtures import Mixture
 from dse_sb.errors import ModelError, SettingError
 from dse_sb.evaluation import evaluate_mixtures, format_summary
+from dse_sb.evaluation.metrics import resolve_metric
 from dse_sb.inference import Enhancer
 from dse_sb.inference.export import write_model_graph
 from dse_sb.inference.model_settings import has_external_class, read_model_settings
@@ -36,6 +37,7 @@ from dse_sb.training.run_directory import (
     read_trained_config,
     write_run_record,
 )
+from dse_sb.training.validation import LOSS
 
 logger = logging.getLogger(__name__)
 
@@ -108,9 +110,7 @@ def train_brain(
     mixtures = create_mixtures(hparams, corpus, "valid", hparams["valid_utterance_limit"], responses)
     if state := brain.checkpointer.newest_state:
         check_limits(hparams, state["progress"], directory)
-    metric_name = (
-        getattr(hparams["valid_metric"], "__name__", None) or str(hparams["valid_metric"]).partition(" at ")[0]
-    )
+    metric_name = LOSS if hparams["valid_metric"] == LOSS else resolve_metric(hparams["valid_metric"]).name
     details = {
         "seed": hparams["seed"],
         "device": brain.device,
@@ -152,10 +152,13 @@ def evaluate_best_model(
             logger.warning("The model has no ONNX graph and will run on torch: %s", error)
     limit = DEBUG_UTTERANCE_COUNT if hparams["debug"] else None
     mixtures = create_mixtures(hparams, corpus, "test", limit, responses)
+    try:
+        baseline_models = {"source": read_model_settings(source).directory} if source else None
+    except ModelError as error:
+        logger.warning("The source model is not tested: %s", error)
+        baseline_models = None
     # The model directories name only classes that the recipe has already imported.
-    options: dict[str, Any] = {
-        "trust_model_code": True,
-    }
+    options = {"metrics": hparams["test_metrics"], "baseline_models": baseline_models, "trust_model_code": True}
     summary = evaluate_mixtures(mixtures, model_directory, test_directory, history=read_history(directory), **options)
     print(format_summary(summary))
     if source:
