@@ -27,7 +27,7 @@ class SpectralLoss(nn.Module):
         prediction: The model's `prediction`. For "regression" the loss is the squared error of log power alone.
         disturbance_weight: Weight of `DisturbanceLoss`.
         envelope_weight: Weight of `EnvelopeLoss`.
-        perceptual_share: Share of a batch's rows on which those two are computed. They cost more than the network.
+        perceptual_share: Fraction of a batch's rows on which those two are computed. They cost more than the network.
     """
 
     band_weights: Tensor
@@ -77,7 +77,7 @@ class SpectralLoss(nn.Module):
 
 
 def soften_levels(powers: Tensor) -> Tensor:
-    """Raise each row's power by a share of the batch's, so that a row without speech is not amplified unboundedly."""
+    """Raise each row's power by a fraction of the batch's, so that a row without speech is not amplified unboundedly."""
     return powers + 0.02 * powers.mean() + 1e-10
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dse_sb.data.batches import Batch
+from dse_sb.data.mixtures import Mixture
 from dse_sb.models.denoiser import Denoiser, call_model
 from dse_sb.training.data_path import create_batch_pipeline
 from dse_sb.training.devices import GraphedFunction, allow_tf32, create_run_options
@@ -17,6 +18,7 @@ from dse_sb.training.loop import ResumableBrain
 from dse_sb.training.optimizer import create_optimizer, step_unless_skipped
 from dse_sb.training.schema import get_defaults
 from dse_sb.training.state import CarriedState, SourceWeights
+from dse_sb.training.validation import convert_mixture
 
 
 class DenoisingBrain(ResumableBrain):
@@ -161,6 +163,20 @@ class DenoisingBrain(ResumableBrain):
         """Return the loss of `batch`, which has `noisy` and `clean`."""
         batch = self.prepare_batch(batch, stage)
         return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
+
+    def evaluate_mixture(self, mixture: Mixture) -> tuple[float, Tensor]:
+        """Return the loss of a validation mixture, and the waveform that the saved model makes of it."""
+        stage, extractor = sb.Stage.VALID, self.denoiser.extractor
+        batch = self.prepare_batch(convert_mixture(mixture, self.denoiser, self.segment_samples), stage)
+        span = slice(extractor.delay_samples, extractor.delay_samples + len(mixture.noisy))
+        if type(self) is not DenoisingBrain:
+            # The hooks of a subclass may do more than the saved model.
+            return float(self.evaluate_batch(batch, stage)), self.denoiser(batch.noisy[:, span], None, batch.dereverb)[
+                0
+            ]
+        predictions = self.compute_forward(batch, stage)
+        enhanced = extractor.synthesize_waveform(predictions.enhanced_features, batch.noisy)
+        return float(self.compute_objectives(predictions, batch, stage)), enhanced[0, span]
 
     def create_initial_state(self, batch: Batch, stage: sb.Stage) -> tuple[Tensor, ...]:
         """Return the state in which the model starts `batch`, with its `dereverb` if the model takes one."""

@@ -32,7 +32,7 @@ from dse_sb.training.pretraining import NORMALIZATION_BATCH_COUNT, initialize_mo
 from dse_sb.training.run_directory import format_history_row, write_curves
 from dse_sb.training.schedules import Schedule, create_schedule
 from dse_sb.training.state import Progress, WeightAverage
-from dse_sb.training.validation import ValidationScores, convert_mixture
+from dse_sb.training.validation import ValidationScores
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,6 @@ class ResumableBrain(sb.Brain):
     """
 
     denoiser: Denoiser
-    segment_samples: int
     hparams: Any
     modules: Any
     optimizers_dict: dict[str, torch.optim.Optimizer]
@@ -89,6 +88,10 @@ class ResumableBrain(sb.Brain):
 
     def prepare_batch(self, batch: Mapping[str, Tensor], stage: sb.Stage = sb.Stage.TRAIN) -> Batch:
         """Return `batch` as the hooks take it."""
+        raise NotImplementedError
+
+    def evaluate_mixture(self, mixture: Mixture) -> tuple[float, Tensor]:
+        """Return the loss of `mixture`, and its enhanced waveform, `[time]`."""
         raise NotImplementedError
 
     def fit_to_limit(
@@ -247,10 +250,7 @@ class ResumableBrain(sb.Brain):
         with self.use_validation_modules():
             self.on_stage_start(sb.Stage.VALID, progress.epoch)
             for mixture in itertools.takewhile(lambda _: not self.signal_number, valid_set):
-                loss = self.evaluate_batch(
-                    convert_mixture(mixture, self.denoiser, self.segment_samples), sb.Stage.VALID
-                )
-                scores.add_mixture(mixture, float(loss), self.denoiser)
+                scores.add_mixture(mixture, *self.evaluate_mixture(mixture))
             with self.tolerate_worker_exit():
                 scores.compute_metrics(is_scored and not self.signal_number)
             self.synchronize_ranks()

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from dse_sb.data.batches import Batch
 from dse_sb.data.mixtures import Mixture
@@ -21,9 +22,10 @@ LOSS, SI_SDR = "loss", "si_sdr"
 
 
 def convert_mixture(mixture: Mixture, denoiser: Denoiser, segment_samples: int) -> Batch:
-    """Return `mixture` as a batch of one row, padded to whole blocks and to at least a training segment."""
+    """Return `mixture` as a batch of one row, padded as `Denoiser.forward` does, and to at least a training segment."""
     delay_samples, sample_count = denoiser.extractor.delay_samples, len(mixture.noisy)
-    padding = max(-sample_count % denoiser.block_samples, segment_samples - delay_samples - sample_count)
+    padding = denoiser.delay_samples + -(sample_count + denoiser.delay_samples) % denoiser.block_samples
+    padding = max(padding, segment_samples - delay_samples - sample_count)
     signals = {"target": mixture.clean, **mixture.signals, "noisy": mixture.noisy, "clean": mixture.clean}
     dereverb = torch.tensor(signals.pop("dereverb", np.zeros(1, np.float32)))[None]
     waveforms = {key: F.pad(torch.tensor(signal), (delay_samples, padding))[None] for key, signal in signals.items()}
@@ -51,14 +53,11 @@ class ValidationScores:
         self.mixtures: list[Mixture] = []
         self.enhanced: list[np.ndarray] = []
 
-    def add_mixture(self, mixture: Mixture, loss: float, denoiser: Denoiser) -> None:
-        """Store `loss`, and enhance `mixture` as the saved model will."""
-        device = next(denoiser.parameters()).device
-        dereverb = torch.tensor(mixture.signals.get("dereverb", np.zeros(1, np.float32)), device=device)[None]
-        enhanced = denoiser(torch.tensor(mixture.noisy, device=device)[None], dereverb=dereverb)
+    def add_mixture(self, mixture: Mixture, loss: float, enhanced: Tensor) -> None:
+        """Store `loss`, and `enhanced`, `[time]`, for `compute_metrics`."""
         self.values[LOSS].append(loss)
         self.mixtures.append(mixture)
-        self.enhanced.append(enhanced[0].numpy(force=True))
+        self.enhanced.append(enhanced.numpy(force=True))
 
     def compute_metrics(self, includes_valid_metric: bool) -> None:
         """Score this rank's mixtures."""

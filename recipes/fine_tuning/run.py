@@ -1,28 +1,38 @@
-"""Fine-tune the shipped model on one noise type, and test it on that type and on general noise, before and after."""
+"""Fine-tune the shipped model on one noise type, and test it on that type and on other noise, before and after."""
 
+import json
 from pathlib import Path
 
-from dse_sb.evaluation import evaluate_mixtures
-from dse_sb.inference.model_settings import read_model_settings
-from recipes.runner import Row, Run, create_parser, create_test_mixtures, run_script, train_runs, write_table
+from recipes.runner import MAIN_METRICS, Run, create_parser, run_script, train_runs
 
-RUN = Run("fine_tuned", "dae_recurrent", 1, {"init_from": "pretrained"})
+# The second run has neither of the two defaults that keep a fine-tuned model general.
+OVERRIDES = {"default": {}, "specialized": {"generated_noise_probability": 0, "source_weight_decay": 0}}
+TEST_DIRECTORIES = {"New": "test", "Other": "test/other_noise"}
+
+
+def format_table(output_directory: Path) -> str:
+    """Return the means of the finished runs in `output_directory`, with those of their input and their source."""
+    names = [name for name in OVERRIDES if (output_directory / name / "test/other_noise/summary.json").exists()]
+    lines = ["| Test noise | Model | PESQ | STOI | SI-SDR (dB) |", "|---|---|--:|--:|--:|"]
+    for label, directory in TEST_DIRECTORIES.items():
+        summaries = [json.loads((output_directory / name / directory / "summary.json").read_text()) for name in names]
+        rows = {system: summaries[0][system] for system in ("noisy", "source")}
+        for name, means in (rows | {name: x["enhanced"] for name, x in zip(names, summaries, strict=True)}).items():
+            cells = ["" if means[metric] is None else f"{means[metric]:.3f}" for metric in MAIN_METRICS]
+            lines.append(f"| {' | '.join([label, name, *cells])} |")
+    return "\n".join(lines) + "\n"
 
 
 def main() -> None:
-    """Train, and write `results_target.md` and `results_general.md`."""
+    """Train, and write `results.md`."""
     parser = create_parser(__doc__)
     parser.add_argument("--general-noise-directory", type=Path, required=True, help="other noise, for testing alone")
     arguments = parser.parse_args()
-    output = arguments.output
-    (run,) = train_runs([RUN], arguments)
-    models = {"shipped": read_model_settings("pretrained").directory, run.name: output / run.name / "model"}
-    for test_name, directory in (("target", arguments.noise_directory), ("general", arguments.general_noise_directory)):
-        mixtures = create_test_mixtures(arguments.data_directory, directory, output / f"manifests_{test_name}")
-        for name, model_directory in models.items():
-            evaluate_mixtures(mixtures, model_directory, output / name / test_name)
-        rows = [Row(name, output / name / test_name, "shipped" if name == run.name else None) for name in models]
-        write_table(output / f"results_{test_name}.md", rows)
+    common = {"init_from": "live", "other_noise_directory": arguments.general_noise_directory}
+    common |= {"valid_utterance_limit": 12, "test_metrics": f"[{', '.join(MAIN_METRICS)}]"}
+    runs = [Run(name, "dae_recurrent", 1, common | overrides) for name, overrides in OVERRIDES.items()]
+    for _ in train_runs(runs, arguments):
+        (arguments.output / "results.md").write_text(format_table(arguments.output))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from dse_sb.errors import ModelError
 from dse_sb.inference.model_directory import load_denoiser
 from dse_sb.training.schema import read_recipe
 from tests.training.helpers import (
-    assert_equal_runs,
     assert_equal_tensors,
+    read_model_weights,
     read_progress,
     read_state,
     train_without_test,
@@ -75,7 +75,9 @@ def test_own_step_and_optimizer_are_scheduled_averaged_and_saved(train_recipe, t
     options = {"ema_decay": 0.5, "opt_class": "!name:torch.optim.Adam", "max_grad_norm": 1e9}
     for name, text in (("own", f"brain_class: !name:{PARTS}HandwrittenBrain"), ("default", "")):
         assert train_recipe(extend_recipe(text), name, **options) == 0
-    assert_equal_runs(tmp_path / "own", tmp_path / "default")
+    assert_equal_tensors(read_model_weights(tmp_path / "own"), read_model_weights(tmp_path / "default"))
+    for name in ("valid_loss", "valid_si_sdr"):
+        assert read_curve(tmp_path / "own", name) == pytest.approx(read_curve(tmp_path / "default", name), rel=1e-5)
     assert read_state(tmp_path / "own")["optimizer_0"]["state"][0]["step"] == 48
 
 
