@@ -36,6 +36,10 @@ MEDIA_FORMATS = {
     ".avi": ("avi", ("pcm",)),
 }
 WRITABLE_SUFFIXES = frozenset([*WAV_SUFFIXES, *SNDFILE_FORMATS, *MEDIA_FORMATS])
+# The formats that may get a lossy codec.
+LOSSY_SUFFIXES = frozenset(
+    suffix for suffix, (_, codecs) in MEDIA_FORMATS.items() if {"aac", "mp3", "opus"} & {*codecs}
+)
 WRITABLE_VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi"})
 MULTITRACK_SUFFIXES = WRITABLE_VIDEO_SUFFIXES | {".m4a", ".m4b", ".mka"}
 VIDEO_SUFFIXES = WRITABLE_VIDEO_SUFFIXES.union(

@@ -18,8 +18,8 @@ from dse_sb.audio.spool import open_spool
 logger = logging.getLogger(__name__)
 
 ABSOLUTE_GATE_LUFS = -70
-# Half a dB below the promised -1 dBTP, for the differences between true-peak meters and for lossy encoding.
-LIMITER_CEILING = 10 ** (-1.5 / 20)
+# Margins to the promised -1 dBTP: true-peak meters differ, and lossy codecs raise the peaks of speech by over 1 dB.
+LOSSLESS_CEILING_DB, LOSSY_CEILING_DB = -1.5, -2.5
 OVERSAMPLING_FACTOR = 4
 TOLERANCE_LU, WARNING_LU = 0.1, 0.5
 MAX_PASS_COUNT = 6
@@ -72,12 +72,14 @@ def append_true_peaks(blocks: Iterable[np.ndarray], sample_rate: int, channel_co
         samples, peaks = samples[frame_count:], peaks[phases.size :]
 
 
-def limit_true_peaks(blocks: Iterable[np.ndarray], sample_rate: int, channel_count: int) -> Iterator[np.ndarray]:
-    """Limit the output of `append_true_peaks` to `LIMITER_CEILING`, and remove its last channel.
+def limit_true_peaks(
+    blocks: Iterable[np.ndarray], sample_rate: int, channel_count: int, ceiling: float
+) -> Iterator[np.ndarray]:
+    """Limit the output of `append_true_peaks` to the amplitude `ceiling`, and remove its last channel.
 
     The limiter gives all channels one gain, so that channel makes it react to peaks between the samples.
     """
-    options = f"limit={LIMITER_CEILING}:attack=5:release=50:level=0:latency=1"
+    options = f"limit={ceiling}:attack=5:release=50:level=0:latency=1"
     for frame in apply_filter(blocks, sample_rate, f"{channel_count + 1} channels", "alimiter", options):
         yield frame.to_ndarray().reshape(-1, channel_count + 1)[:, :-1]
 
@@ -89,11 +91,14 @@ def normalize_loudness(
     loudness_lufs: float,
     name: str | Path,
     spool_directory: Path | None = None,
+    is_lossy: bool = False,
 ) -> Iterator[np.ndarray]:
     """Yield `blocks` with the constant gain that gives `loudness_lufs`, and with true peaks below -1 dBTP.
 
-    All blocks first go to an anonymous file in `spool_directory`. Warnings refer to the audio as `name`.
+    All blocks first go to an anonymous file in `spool_directory`. Warnings refer to the audio as `name`. If
+    `is_lossy`, the peaks leave room for a lossy codec.
     """
+    ceiling = 10 ** ((LOSSY_CEILING_DB if is_lossy else LOSSLESS_CEILING_DB) / 20)
     channel_count, true_peak = av.AudioLayout(layout).nb_channels, 0.0
 
     def write_spool() -> Iterator[np.ndarray]:
@@ -103,12 +108,12 @@ def normalize_loudness(
             yield block[:, :-1]
 
     def needs_limiter(gain_db: float) -> bool:
-        return true_peak * 10 ** (gain_db / 20) > LIMITER_CEILING
+        return true_peak * 10 ** (gain_db / 20) > ceiling
 
     def read_spool(gain_db: float) -> Iterator[np.ndarray]:
         scaled = (block * 10 ** (gain_db / 20) for block in spool.read_blocks())
         if needs_limiter(gain_db):
-            return limit_true_peaks(scaled, sample_rate, channel_count)
+            return limit_true_peaks(scaled, sample_rate, channel_count, ceiling)
         return (block[:, :-1] for block in scaled)
 
     with open_spool(spool_directory, channel_count + 1) as spool:

@@ -166,6 +166,8 @@ def build_muxer_options(output: Output, sample_rate: int, movie: mp4.MovieMetada
     muxer, options = MEDIA_FORMATS[output.suffix][0], {"flush_packets": "1"} if output.is_live else {}
     if muxer == "mp3":
         options["id3v2_version"] = "0"
+    if muxer in ("matroska", "webm") and output.is_live:
+        options["cluster_time_limit"] = "1000"
     if muxer == "matroska":
         # `vfw_mode` changes the header afterwards.
         options["write_crc32"] = "0"

@@ -13,7 +13,7 @@ from threading import Event
 import numpy as np
 
 from dse_sb.audio.damage import DamagedAudioError, OnDamage
-from dse_sb.audio.formats import AudioFormat, AudioSource
+from dse_sb.audio.formats import LOSSY_SUFFIXES, AudioFormat, AudioSource
 from dse_sb.audio.input_file import InputFile
 from dse_sb.audio.reading import open_reader
 from dse_sb.audio.resampling import resample_blocks
@@ -187,7 +187,8 @@ class FileEnhancement:
         sample_rate = self.options.sample_rate or source_rate
         layout = "+".join(InputFile(audio_format, stack).get_layout(audio_format)) or f"{channel_count} channels"
         blocks = resample_blocks(blocks, source_rate, sample_rate, channel_count)
-        blocks = normalize_loudness(blocks, sample_rate, layout, loudness_lufs, self.name, self.get_spool_directory())
+        directory, is_lossy = self.get_spool_directory(), self.output_path.suffix.lower() in LOSSY_SUFFIXES
+        blocks = normalize_loudness(blocks, sample_rate, layout, loudness_lufs, self.name, directory, is_lossy)
         frame_count = audio_format.count_frames(sample_rate)
         return replace(audio_format, sample_rate=sample_rate, frame_count=frame_count, source_rate=source_rate), blocks
 

@@ -1,11 +1,18 @@
 """Loudness against pyloudnorm, and true peaks against SciPy's resampler."""
 
+from pathlib import Path
+
 import numpy as np
 import pyloudnorm
 import pytest
 import scipy.signal
+import soundfile
 
+from dse_sb.audio import find_audio_files, read_first_channel
 from dse_sb.audio.loudness import measure_loudness, normalize_loudness
+from tests.audio.writing_helpers import copy_audio, decode_track
+
+DEMO_DIRECTORY = Path(__file__).parents[2] / "dse_sb/corpora/demo"
 
 
 def create_bursts(sample_rate, channel_count, seconds=4):
@@ -68,3 +75,14 @@ def test_unreachable_target_is_named(caplog):
     samples[::4000] = 0.5
     assert measure_true_peak_db(normalize_samples(samples, 16000, -10)) <= -1
     assert "true-peak limit allows" in caplog.text
+
+
+@pytest.mark.parametrize(("suffix", "sample_rate"), [(".wav", 8000), (".mp3", None), (".m4a", None), (".opus", None)])
+def test_encoded_file_meets_the_target_and_the_limit(tmp_path, suffix, sample_rate):
+    soundfile.write(
+        tmp_path / "in.wav", 0.1 * read_first_channel(find_audio_files(DEMO_DIRECTORY / "speech")[0], 48000), 48000
+    )
+    output = copy_audio(tmp_path / "in.wav", tmp_path / f"out{suffix}", loudness_lufs=-13, sample_rate=sample_rate)
+    samples, actual_rate, _ = decode_track(output)
+    assert pyloudnorm.Meter(actual_rate).integrated_loudness(samples) == pytest.approx(-13, abs=0.4)
+    assert -3.5 < measure_true_peak_db(samples) <= -1
