@@ -57,9 +57,10 @@ def create_cases(context: Context) -> Iterator[Case]:
             run = partial(enhancer.enhance_file, directory / f"{rate}.wav", directory / "out.wav", overwrite=True)
             yield Case(f"{name}, WAV file, {rate // 1000} kHz, one core", run, *baseline)
         paths = (directory / "16000.wav", directory / "out.wav")
-        run = partial(run_python, "-m", "dse_sb", "enhance", paths[0], "-o", paths[1], "--overwrite", "--model", name)
+        options = ("-o", paths[1], "--overwrite", "--model", name)
+        run_command = partial(run_python, "-m", "dse_sb", "enhance", paths[0], *options)
         run_script = partial(run_python, "-c", RNNOISE_SCRIPT, *paths)
-        yield Case(f"{name}, command line, launch to exit", run, "RNNoise script", run_script)
+        yield Case(f"{name}, command line, launch to exit", run_command, "RNNoise script", run_script)
 
     stereo = np.stack([waveforms[48000], waveforms[48000][::-1]], 1)
     write_audio(directory / "stereo.wav", np.tile(stereo, (3, 1)), 48000)

@@ -95,7 +95,7 @@ def print_tick_times(speech_directory: Path, tick_count: int) -> None:
     for rate in SAMPLE_RATES:
         frames = split_frames(read_noisy_speech(speech_directory, SMALL_SECONDS, rate), rate)
         stream = enhancer.create_stream(rate)
-        runs = {
+        runs: dict[int, Callable[[], object]] = {
             1: partial(next, map(stream.process_frame, cycle(frames))),
             STREAM_COUNT: create_calls(enhancer, rate, frames, STREAM_COUNT),
         }

@@ -33,8 +33,9 @@ def check_chunking(enhancer, sample_rate, channel_count, sizes):
 
 @settings(max_examples=40)
 @given(st.sampled_from(SAMPLE_RATES), st.integers(1, 2), CHUNK_SIZES, st.sampled_from([None, 12]))
-def test_any_split_equals_the_whole(sample_rate, channel_count, sizes, max_attenuation_db):
-    check_chunking(Enhancer.from_pretrained(max_attenuation_db=max_attenuation_db), sample_rate, channel_count, sizes)
+def test_any_split_equals_the_whole(enhancer, sample_rate, channel_count, sizes, max_attenuation_db):
+    limited = Enhancer(enhancer.settings, enhancer.network, max_attenuation_db=max_attenuation_db)
+    check_chunking(limited, sample_rate, channel_count, sizes)
 
 
 @settings(max_examples=6)
