@@ -96,13 +96,30 @@ def split_by_recording(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return predefined_rows, "by file, following the corpus's subsets"
 
 
+def split_two_speakers(rows: pd.DataFrame) -> pd.DataFrame:
+    """Train on the group with more audio, and halve the other for validation and test."""
+    is_training = rows["group"] == (rows["stop"] / rows["sample_rate"]).groupby(rows["group"]).sum().idxmax()
+    held_out_rows = rows[~is_training]
+    if len(recordings := order_groups(held_out_rows, "recording")) > 1:
+        is_test = held_out_rows["recording"].isin(recordings[len(recordings) // 2 :])
+        halves = held_out_rows[~is_test], held_out_rows[is_test]
+    else:
+        middles = held_out_rows["stop"] // 2
+        halves = held_out_rows.assign(stop=middles), held_out_rows.assign(start=middles)
+    tables = rows[is_training], *halves
+    return pd.concat(table.assign(split=split) for split, table in zip(SPLITS, tables, strict=True))
+
+
 def split_speech(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Split by the corpus's own directories if no speaker crosses them, else by speaker, else by time or file."""
     rows = rows.assign(group=join_labels(rows["group"].tolist(), rows["recording"].tolist()))
-    if (group_count := rows["group"].nunique()) < len(SPLITS):
-        rows, method = split_by_recording(rows)
-        return rows, f"{method}; fewer than 3 speakers were found, so the scores hold only for the training speakers"
+    group_count = rows["group"].nunique()
     is_disjoint = len(rows[["group", "split"]].drop_duplicates()) == group_count
+    if group_count == 2 and not (rows["speaker"] == UNKNOWN).any():
+        return split_two_speakers(rows), "by speaker; of the two, one is divided between validation and test"
+    if group_count < len(SPLITS):
+        rows, method = split_by_recording(rows)
+        return rows, f"{method}; the paths show one speaker or none, so the scores are not for unseen speakers"
     method = "by session; the paths name no speakers" if (rows["speaker"] == UNKNOWN).all() else "by speaker"
     if is_disjoint and (predefined_rows := complete_predefined_splits(rows, "group")) is not None:
         return predefined_rows, f"{method}, following the corpus's subsets"

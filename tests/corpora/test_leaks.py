@@ -89,6 +89,16 @@ def test_speaker_pattern_resolves_an_ambiguity(write_corpus, manifest_directory,
             prepare_corpus("speech", root, manifest_directory, speaker_pattern=pattern)
 
 
+@pytest.mark.parametrize("file_count", [1, 3])
+def test_of_two_speakers_one_is_held_out(write_corpus, manifest_directory, read_splits, file_count):
+    root = write_corpus([*(f"ann/{n}.wav" for n in range(file_count)), *(f"bob/{n}.wav" for n in range(4))])
+    prepare_corpus("speech", root, manifest_directory)
+    assert [set(rows["speaker"]) for rows in read_splits()] == [{"bob"}, {"ann"}, {"ann"}]
+    assert sum(rows["duration"].sum() for rows in read_splits()) == (file_count + 4) / 4
+    prepare_corpus("speech", root, manifest_directory, speaker_pattern=r"\.")
+    assert len(read_splits()[0]) == file_count + 2
+
+
 def test_sessions_are_not_reported_as_speakers(write_corpus, manifest_directory):
     summary = prepare_corpus("speech", write_corpus([f"{day}/1.wav" for day in DAYS]), manifest_directory)
     assert summary.split_method == "by session; the paths name no speakers"
