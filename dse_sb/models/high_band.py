@@ -29,9 +29,11 @@ class HighBandNetwork(nn.Module):
         self, noisy: Tensor, enhanced: Tensor, state: tuple[Tensor, ...] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Return `enhanced`, `[frames, batch, 2, 256]`, extended to the 768 bins of `noisy`, and the LSTM's state."""
-        bands = torch.cat([noisy, enhanced], 3).unflatten(3, (-1, BINS_PER_BAND))
-        levels = 0.2 * ((bands * bands).sum(4).sum(2) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
-        memory, new_state = self.lstm(F.relu(self.input(levels)), state)
-        gains = (3 * self.gain_head(F.relu(self.hidden(torch.cat([levels, memory], 2)))).float()).sigmoid()
-        high = noisy[..., LOW_BIN_COUNT:].unflatten(3, (-1, BINS_PER_BAND)) * gains[:, :, None, :, None]
-        return torch.cat([enhanced, high.flatten(3)], 3), new_state
+        bands = torch.cat([noisy, enhanced], 3).reshape(-1, 2, self.input.in_features, BINS_PER_BAND)
+        levels = 0.2 * ((bands * bands).sum(3).sum(1) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
+        inputs = F.relu(self.input(levels)).reshape(-1, noisy.shape[1], self.lstm.input_size)
+        memory, new_state = self.lstm(inputs, state)
+        hidden = F.relu(self.hidden(torch.cat([levels, memory.reshape(-1, memory.shape[2])], 1)))
+        gains = (3 * self.gain_head(hidden).float()).sigmoid().reshape(-1, 1, self.gain_head.out_features, 1)
+        high = noisy[..., LOW_BIN_COUNT:].reshape(-1, 2, gains.shape[2], BINS_PER_BAND) * gains
+        return torch.cat([enhanced, high.reshape(-1, noisy.shape[1], 2, FULL_BIN_COUNT - LOW_BIN_COUNT)], 3), new_state

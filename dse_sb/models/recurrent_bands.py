@@ -46,7 +46,7 @@ class BandEncoder(nn.Module):
         features = list(magnitudes.split([count * size for count, size in self.group_shapes], 2))
 
         real, imaginary = (part[..., : neighbors.shape[-1]] for part in (real, imaginary))
-        neighbor_real, neighbor_imaginary = neighbors.unbind(2)
+        neighbor_real, neighbor_imaginary = neighbors.flatten(2).chunk(2, 2)
         cosine = real * neighbor_real + imaginary * neighbor_imaginary
         sine = imaginary * neighbor_real - real * neighbor_imaginary
         norm = (cosine * cosine + sine * sine + POWER_FLOOR**2).sqrt()
@@ -74,7 +74,11 @@ class BandDecoder(nn.Module):
         """Return the enhanced spectrum, and the last hidden layer in the shape of `bands`."""
         hidden = F.relu(self.hidden(self.norm(bands)))
         groups = hidden.reshape(-1, sum(self.band_counts), hidden.shape[1]).split(self.band_counts, 1)
-        logits = torch.cat([head(group).flatten(1) for head, group in zip(self.gain_heads, groups, strict=True)], 1)
+        heads = [head for head in self.gain_heads if isinstance(head, nn.Linear)]
+        products = [F.linear(group, head.weight).flatten(1) for head, group in zip(heads, groups, strict=True)]
+        # One sum for all biases, which are constant in an exported graph.
+        biases = torch.cat([head.bias.repeat(count) for head, count in zip(heads, self.band_counts, strict=True)])
+        logits = torch.cat(products, 1) + biases
         gains = MAX_GAIN * (3 * logits.float()).sigmoid()
 
         # The bin's own tap is imaginary only, since the gain already scales it.
