@@ -5,6 +5,9 @@ import soundfile
 
 from dse_sb.audio import find_audio_files
 from dse_sb.corpora.demo import SPEECH_DIRECTORY
+from dse_sb.evaluation.metrics import select_metrics
+from dse_sb.evaluation.pool import score_recordings
+from dse_sb.evaluation.recordings import RecordingVersions
 
 SAMPLE_RATE = 16000
 
@@ -31,3 +34,9 @@ def write_versions(root, name, clean, sample_rate=SAMPLE_RATE, snr_db=5):
     for directory_name, waveform in versions.items():
         write_file(root / directory_name / name, waveform, sample_rate)
     return versions
+
+
+def score_arrays(metrics, sample_rate=SAMPLE_RATE, **arrays):
+    """Return the `FileScores` of the versions in `arrays`."""
+    recording = RecordingVersions.from_arrays("a", arrays, sample_rate)
+    return score_recordings(lambda *_: recording, 1, select_metrics(metrics), process_count=1)[0]

@@ -3,8 +3,10 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +14,20 @@ import pesq
 import pystoi
 import pytest
 import soxr
-from dse_sb.evaluation.parallel import score_recordings
 
 import dse_sb
 from dse_sb.cli import main
 from dse_sb.data.mixtures import Mixture
 from dse_sb.errors import DseError
-from dse_sb.evaluation import directories, evaluate_mixtures
-from dse_sb.evaluation.metrics import compute_si_sdr
-from dse_sb.evaluation.scoring import Recording
+from dse_sb.evaluation import evaluate_mixtures, waveforms
+from dse_sb.evaluation.metrics import METRICS, compute_si_sdr
+from dse_sb.evaluation.pool import score_recordings
+from dse_sb.evaluation.recordings import Audio, RecordingVersions
+from dse_sb.inference.model_settings import read_model_settings
 from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech, write_file, write_versions
 
-BASE_ARGUMENTS = ["evaluate", "--clean", "clean", "--noisy", "noisy", "-o", "output"]
+COMMAND = ["evaluate", "-o", "output"]
+BASE_ARGUMENTS = [*COMMAND, "--clean", "clean", "--noisy", "noisy", "--metrics", "quick"]
 ARGUMENTS = [*BASE_ARGUMENTS, "--enhanced", "enhanced"]
 
 
@@ -64,15 +68,16 @@ def test_scores_equal_the_libraries(versions, capsys):
         assert summary[system]["si_sdr"] == pytest.approx(snr_db, abs=0.1)
 
 
-def test_several_systems_are_compared_and_a_delay_is_reported(versions, capsys):
+@pytest.mark.parametrize(("options", "max_si_sdr"), [([], 15), (["--keep-delays"], -5)])
+def test_several_systems_are_compared_and_a_delay_is_removed_and_reported(versions, capsys, options, max_si_sdr):
     for name, version in zip(["a.wav", "sub/b.flac"], versions, strict=True):
         write_file(Path("first/audio", name), 0.5 * add_noise(version["clean"], 25))
         write_file(Path("second/audio", name), 0.5 * np.pad(version["enhanced"], (320, 0))[:-320])
-    assert main([*BASE_ARGUMENTS, "--enhanced", "first/audio", "--enhanced", "second/audio"]) == 0
+    assert main([*BASE_ARGUMENTS, "--enhanced", "first/audio", "--enhanced", "second/audio", *options]) == 0
     summary = read_summary()
     differences = {(entry["system"], entry["baseline"]): entry["si_sdr"] for entry in summary["differences"]}
     assert differences["first/audio", "noisy"]["interval"] == pytest.approx([20, 20], abs=0.1)
-    assert differences["second/audio", "first/audio"]["interval"][1] < -20
+    assert max_si_sdr - (60 if options else 1) < summary["systems"]["second/audio"]["si_sdr"]["mean"] < max_si_sdr + 0.1
     assert [(entry["system"], entry["delay_ms"]) for entry in summary["delays"]] == [("second/audio", 20)] * 2
     assert re.search("second/audio is delayed .* 2 of 2 files, by a median of 20 ms", capsys.readouterr().out)
 
@@ -117,17 +122,109 @@ def test_mismatches_are_reported_by_name_and_the_rest_is_scored(tmp_path, capsys
     assert [float(row["enhanced_si_sdr"]) for row in rows.values()] == pytest.approx([15] * 4, abs=0.5)
 
 
-def test_files_that_differ_only_in_extension_are_kept_apart(tmp_path):
-    write_versions(tmp_path, "a.flac", 0.3 * read_speech(3))
-    groups, skipped = directories.match_files({"clean": Path("clean"), "noisy": Path("noisy")})
-    assert [group.paths["noisy"].name for group in groups] == ["a.flac", "a.wav", "b.wav"]
-    assert not skipped
+def test_files_pair_by_extension_where_it_matters_and_by_dns_file_id(tmp_path):
+    write_versions(tmp_path, "a.flac", 0.3 * read_speech(3), snr_db=10)
+    write_versions(tmp_path, "book_snr0_fileid_7.wav", read_speech(4), snr_db=0)
+    Path("clean/book_snr0_fileid_7.wav").rename("clean/clean_fileid_7.wav")
+    assert main(ARGUMENTS) == 0
+    expected = {"a.flac": 10, "a.wav": 5, "book_snr0_fileid_7.wav": 0, "sub/b.wav": 5}
+    assert {name: float(row["noisy_si_sdr"]) for name, row in read_rows().items()} == pytest.approx(expected, abs=0.2)
 
 
-def test_a_file_past_the_limit_is_refused(monkeypatch, capsys):
-    monkeypatch.setattr(directories, "MAX_SAMPLE_COUNT", 1000)
-    assert main(ARGUMENTS) == 1
-    assert re.search(r"a\.wav has 40000 samples.*limit is 1000", capsys.readouterr().err)
+def test_a_manifest_supplies_pairs_segments_and_conditions(versions):
+    Path("test.csv").write_text(
+        "ID;wav;noisy_wav;start;stop;snr_db\n"
+        "whole;$data_root/clean/a.wav;$data_root/noisy/a.wav;;;5\n"
+        "part;$data_root/clean/sub/b.wav;$data_root/noisy/sub/b.wav;8000;24000;\n"
+        "lost;$data_root/clean/c.wav;$data_root/noisy/c.wav;;;\n"
+    )
+    assert main([*COMMAND, "--manifest", "test.csv", "--enhanced", "enhanced", "--metrics", "si_sdr"]) == 1
+    expected = {
+        "whole": compute_si_sdr(versions[0]["clean"], versions[0]["enhanced"]),
+        "part": compute_si_sdr(versions[1]["clean"][8000:24000], versions[1]["enhanced"][8000:24000]),
+    }
+    assert {name: float(row["enhanced_si_sdr"]) for name, row in read_rows().items()} == pytest.approx(expected)
+    assert (list(collect_reasons("skipped")), list(read_summary()["by_snr_db"])) == (["lost"], ["5"])
+
+
+def test_long_files_get_the_same_scores_through_scratch_files(tmp_path, monkeypatch):
+    clean = soxr.resample(np.column_stack([np.tile(read_speech(index), 3) for index in (2, 3)]), SAMPLE_RATE, 44100)
+    enhanced = write_versions(tmp_path, "long.wav", add_noise(clean, 30, seed=3), 44100)["enhanced"]
+    write_file(Path("enhanced/long.wav"), enhanced[100:], 44100)
+    assert main(ARGUMENTS) == 0
+    expected = read_summary()
+    assert [entry["delay_ms"] for entry in expected["delays"]] == pytest.approx([-100 / 44.1])
+    monkeypatch.setattr(waveforms, "MAX_RESIDENT_SAMPLES", 1000)
+    Path(f"output/{waveforms.SCRATCH_PREFIX}killed").mkdir()
+    assert main(ARGUMENTS) == 0
+    assert read_summary()["enhanced"] == pytest.approx(expected["enhanced"], abs=1e-5)
+    assert sorted(path.name for path in Path("output").iterdir()) == ["report.html", "scores.csv", "summary.json"]
+
+
+def test_memory_does_not_grow_with_the_length_of_a_file(monkeypatch):
+    monkeypatch.setattr(waveforms, "MAX_RESIDENT_SAMPLES", 1000)
+    block, peaks = add_noise(np.tile(read_speech(), 4), 10)[:, None], []
+    metrics = [METRICS[name] for name in ("si_sdr", "stoi", "noise_reduction", "noise_floor_change")]
+    for block_count in (4, 16):
+
+        def load_recording(_, store, block_count=block_count):
+            audio = Audio(store.collect_channels([block] * block_count, 1), 48000)
+            return RecordingVersions("a", {"clean": audio, "noisy": audio})
+
+        tracemalloc.start()
+        (result,) = score_recordings(load_recording, 1, metrics, process_count=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert result.scores["noisy"]["stoi"] == pytest.approx(1)
+    assert peaks[1] - peaks[0] < 12 * block.nbytes / 4
+
+
+def test_models_and_directories_are_scored_by_name_with_their_costs():
+    shutil.copytree(read_model_settings("live").directory, "copy")
+    assert main([*ARGUMENTS, "--model", "live", "--model", "copy"]) == 0
+    summary = read_summary()
+    assert list(summary["systems"]) == ["noisy", "enhanced", "live", "copy"]
+    assert summary["systems"]["live"] == summary["systems"]["copy"] != summary["systems"]["enhanced"]
+    assert list(summary["models"]) == ["live", "copy"]
+    assert (
+        summary["models"]["live"]["latency_ms"]
+        == 1000 * dse_sb.Enhancer.from_pretrained().create_stream(16000).latency_seconds
+    )
+
+
+def test_a_repeated_option_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main([*ARGUMENTS, "--noisy", "enhanced"])
+    assert "--noisy: given more than once" in capsys.readouterr().err
+
+
+def test_an_own_function_is_a_metric(versions, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("own_metrics.py").write_text(
+        "def max_error(clean, estimate, sample_rate):\n    return abs(clean - estimate).max()\n"
+        "max_error.is_higher_better = False\n"
+    )
+    assert (
+        main(
+            [
+                *COMMAND,
+                "--clean",
+                "clean",
+                "--noisy",
+                "noisy",
+                "--enhanced",
+                "enhanced",
+                "--metrics",
+                "own_metrics.max_error,STOI",
+            ]
+        )
+        == 0
+    )
+    assert float(read_rows()["a.wav"]["noisy_max_error"]) == abs(versions[0]["clean"] - versions[0]["noisy"]).max()
+    assert {name: entry["is_higher_better"] for name, entry in read_summary()["metrics"].items()} == {
+        "max_error": False,
+        "stoi": True,
+    }
 
 
 @pytest.mark.parametrize(
@@ -137,7 +234,12 @@ def test_a_file_past_the_limit_is_refused(monkeypatch, capsys):
         (["--enhanced", "empty"], "empty contains no audio files"),
         (["--enhanced", "enhanced/sub"], "no file can be evaluated"),
         (["--enhanced", "enhanced", "--enhanced", "enhanced"], "given twice"),
-        (["--model", "missing"], "missing is not a model directory"),
+        (["--model", "./missing"], "missing is not a model directory"),
+        (["--enhanced", "enhanced", "--dereverb"], "--dereverb applies to models"),
+        (["--data-root", "clean"], "applies only to --manifest"),
+        (["--transcripts", "other.txt"], "need wer in --metrics"),
+        (["--metrics", "wer", "--transcripts", "other.txt"], "other.txt has no transcript of any"),
+        (["--conditions", "output/scores.csv"], "would replace the input"),
         (["--enhanced", "enhanced", "--conditions", "invalid.txt"], "invalid.txt, line 2"),
         (["--enhanced", "enhanced", "--conditions", "other.txt"], "other.txt names none"),
     ],
@@ -154,7 +256,7 @@ def test_invalid_arguments_are_refused_before_any_output(arguments, message, cap
 def test_the_voicebank_log_supplies_conditions():
     Path("noisy").rename("noisy_testset_wav")
     Path("log_testset.txt").write_text("a bus 1.750000e+01\r\nsub/b cafe 2.500000e+00\r\n")
-    assert main([*ARGUMENTS, "--noisy", "noisy_testset_wav"]) == 0
+    assert main([argument.replace("noisy", "noisy_testset_wav") for argument in ARGUMENTS]) == 0
     assert list(read_summary()["by_snr_db"]) == ["2.5", "17.5"]
     assert [row["noise_type"] for row in read_rows().values()] == ["bus", "cafe"]
 
@@ -182,11 +284,35 @@ def test_mixtures_give_the_same_scores_as_their_files(versions):
     assert summary["enhanced"] == pytest.approx(read_summary()["enhanced"])
 
 
-def test_without_a_reference_only_the_report_is_written():
-    assert main(["evaluate", "--noisy", "noisy", "--enhanced", "enhanced", "-o", "output"]) == 0
-    assert [path.name for path in Path("output").iterdir()] == ["report.html"]
-    page = Path("output/report.html").read_text()
-    assert (page.count("<audio"), page.count("<table")) == (4, 0)
+def test_without_references_the_scores_tell_which_files_to_keep(versions, capsys):
+    write_file(Path("enhanced/a.wav"), versions[0]["enhanced"] * (np.arange(40000) < 20000))
+    arguments = [*COMMAND, "--noisy", "noisy", "--enhanced", "enhanced", "--metrics"]
+    assert main([*arguments, "quick", "speech_loss"]) == 0
+    muted, intact = read_rows().values()
+    assert (muted["enhanced_is_worse"], intact["enhanced_is_worse"], intact["enhanced_damage"]) == ("1", "0", "")
+    assert re.fullmatch(r"1\.[2-5]-2\.\d s", muted["enhanced_damage"])
+    assert f"speech lost at {muted['enhanced_damage']}" in capsys.readouterr().out
+    assert read_summary()["differences"][0]["speech_loss"]["interval"] == pytest.approx([0, 0.45], abs=0.15)
+    assert main([*arguments, "pesq"]) == 1
+    assert "pesq needs clean references" in capsys.readouterr().err
+
+
+def test_without_the_extra_the_predictors_are_reported_as_not_computed(monkeypatch, capsys):
+    for package in ("speechmos", "distillmos", "silero_vad"):
+        monkeypatch.setitem(sys.modules, package, None)
+    assert main([*COMMAND, "--noisy", "noisy", "--enhanced", "enhanced"]) == 0
+    assert list(read_summary()["not_computed"]) == [
+        "dnsmos_sig",
+        "dnsmos_bak",
+        "dnsmos_ovrl",
+        "distill_mos",
+        "speech_loss",
+    ]
+    assert (
+        "Distill-MOS: the distillmos package is not installed (pip install 'dse-sb[quality]')"
+        in capsys.readouterr().out
+    )
+    assert float(read_rows()["a.wav"]["enhanced_noise_floor_change"]) < -5
 
 
 def test_without_pesq_and_with_spawned_processes():
@@ -194,7 +320,7 @@ def test_without_pesq_and_with_spawned_processes():
         "import multiprocessing, sys; sys.modules['pesq'] = None; multiprocessing.set_start_method('spawn');"
         "from dse_sb.cli import main; sys.exit(main())"
     )
-    assert "PESQ: the pesq package is not installed" in subprocess.check_output(
+    assert "PESQ, CSIG, CBAK, COVL: the pesq package is not installed" in subprocess.check_output(
         [sys.executable, "-c", code, *ARGUMENTS], text=True
     )
     summary = read_summary()
@@ -208,7 +334,12 @@ class TerminatesItsProcess:
 
 
 def test_a_terminated_scoring_process_is_an_error_and_leaves_no_process():
+    recording = RecordingVersions(
+        "a.wav", {"noisy": Audio([read_speech()], SAMPLE_RATE)}, transcript=TerminatesItsProcess()
+    )
     previous_children = set(multiprocessing.active_children())
     with pytest.raises(DseError, match=r"terminated while a\.wav"):
-        score_recordings(lambda _: Recording("a.wav", SAMPLE_RATE, None, {"noisy": TerminatesItsProcess()}), 3)
-    assert set(multiprocessing.active_children()) <= previous_children
+        score_recordings(lambda *_: recording, 3, [METRICS["noise_floor_change"]], process_count=2)
+    for process in set(multiprocessing.active_children()) - previous_children:
+        process.join(30)
+        assert not process.is_alive()

@@ -1,22 +1,35 @@
+import math
 import subprocess
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import librosa
 import numpy as np
 import pesq
+import pyloudnorm
 import pystoi
 import pytest
 import soxr
-from dse_sb.evaluation.quality import split_reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dse_sb.errors import AudioError
+from dse_sb.cli.evaluate import EXAMPLES
+from dse_sb.errors import AudioError, SettingError
 from dse_sb.evaluation.alignment import estimate_delay
-from dse_sb.evaluation.metrics import UnscorableError, compute_estoi, compute_pesq, compute_si_sdr, compute_stoi
-from dse_sb.evaluation.scoring import Recording, score_pesq, score_recording
-from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech
+from dse_sb.evaluation.metrics import (
+    METRICS,
+    UnscorableError,
+    compute_estoi,
+    compute_metric,
+    compute_pesq,
+    compute_si_sdr,
+    compute_stoi,
+    select_metrics,
+)
+from dse_sb.evaluation.metrics.quality import split_reference
+from dse_sb.evaluation.pool import score_waveforms
+from tests.evaluation.helpers import SAMPLE_RATE, add_noise, read_speech, score_arrays
 
 FUNCTIONS = [compute_pesq, compute_stoi, compute_estoi, compute_si_sdr]
 
@@ -128,8 +141,7 @@ def test_log_mel_distances_equal_librosa():
         10 * np.log10(librosa.feature.melspectrogram(y=y, sr=16000, n_fft=512, hop_length=128, n_mels=40) + 1e-8)
         for y in (clean, *signals.values())
     )
-    recording = Recording("a", SAMPLE_RATE, clean[:, None], {name: y[:, None] for name, y in signals.items()})
-    scores = score_recording(recording).scores["enhanced"]
+    scores = score_arrays(["noise_reduction", "speech_distortion"], clean=clean, **signals).scores["enhanced"]
     assert scores["noise_reduction"] == pytest.approx(np.abs(enhanced_db - noisy_db).mean(), abs=1e-3)
     assert scores["speech_distortion"] == pytest.approx(np.abs(enhanced_db - clean_db).mean(), abs=1e-3)
 
@@ -138,11 +150,11 @@ def test_channels_are_scored_separately_and_a_silent_reference_channel_is_ignore
     speech = read_speech()
     clean = np.column_stack([speech, 0 * speech, -speech])
     noisy = np.column_stack([add_noise(speech, 0), speech, add_noise(-speech, 20)])
-    scores = score_recording(Recording("a", SAMPLE_RATE, clean, {"noisy": noisy})).scores["noisy"]
+    scores = score_arrays(["si_sdr", "stoi", "pesq"], clean=clean, noisy=noisy).scores["noisy"]
     pairs = [(clean[:, index], noisy[:, index]) for index in (0, 2)]
     assert scores["si_sdr"] == pytest.approx(10, abs=0.1)
     assert scores["stoi"] == pytest.approx(np.mean([pystoi.stoi(*pair, SAMPLE_RATE) for pair in pairs]))
-    assert score_pesq(clean, noisy, SAMPLE_RATE) == pytest.approx(np.mean([pesq.pesq(16000, *pair) for pair in pairs]))
+    assert scores["pesq"] == pytest.approx(np.mean([pesq.pesq(16000, *pair) for pair in pairs]))
 
 
 @given(
@@ -165,7 +177,83 @@ def test_noise_and_silence_produce_no_delay(index, snr_db):
 
 
 def test_scoring_processes_import_no_slow_module():
-    code = (
-        "import sys, dse_sb.evaluation.metrics; print(*{'torch', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules))"
-    )
+    code = "import sys, dse_sb.evaluation.pool; print(*{'torch', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+# The expected values are from the LLR, WSS and segmental SNR of pysepm-evo 0.1.1, a port of Loizou's code.
+@pytest.mark.parametrize(
+    ("index", "snr_db", "expected"),
+    [(0, 30, [5, 4.6798, 4.7175]), (1, 20, [3.611, 3.4041, 2.8291]), (2, 25, [4.6983, 4.2834, 3.9566])],
+)
+def test_composite_scores_equal_pysepm(index, snr_db, expected):
+    clean = add_noise(read_speech(index), 35, seed=9)
+    scores = score_arrays(["csig", "cbak", "covl"], clean=clean, noisy=add_noise(clean, snr_db)).scores["noisy"]
+    assert list(scores.values()) == pytest.approx(expected, abs=1e-3)
+
+
+def test_composite_scores_stay_in_range_over_digital_silence():
+    clean = np.pad(read_speech(), 8000)
+    scores = score_arrays(["csig", "cbak", "covl"], clean=clean, noisy=add_noise(clean, -10), enhanced=clean).scores
+    assert list(scores["enhanced"].values()) == [5, 5, 5]
+    assert all(1 <= score < 1.5 for score in scores["noisy"].values())
+
+
+@pytest.mark.parametrize("sample_rate", [24000, 44100, 48000])
+def test_the_high_band_is_scored_alone(sample_rate):
+    phase = 2 * np.pi * np.arange(sample_rate) / sample_rate
+    clean = np.hanning(sample_rate) * (np.sin(500 * phase) + 0.1 * np.sin(10000 * phase))
+    noisy = clean + np.hanning(sample_rate) * (np.sin(2000 * phase) + 0.01 * np.sin(11000 * phase))
+    assert compute_metric("high_band_snr", clean, noisy, sample_rate) == pytest.approx(20, abs=0.01)
+    noise = np.random.default_rng(0).standard_normal(sample_rate)
+    assert compute_metric("high_band_lsd", noise, 2 * noise, sample_rate) == pytest.approx(6.02, abs=0.05)
+
+
+@pytest.mark.parametrize("sample_rate", [16000, 48000])
+def test_wide_band_audio_has_no_high_band_at_any_rate(sample_rate):
+    clean = soxr.resample(read_speech(), SAMPLE_RATE, sample_rate)
+    assert score_arrays(["high_band_snr"], sample_rate, clean=clean, noisy=add_noise(clean, 5)).scores == {"noisy": {}}
+
+
+def test_level_changes_equal_pyloudnorm_and_the_change_in_noise():
+    speech = np.pad(read_speech(), 16000)
+    noisy, enhanced = add_noise(speech, 10), 0.5 * add_noise(speech, 30)
+    scores = score_arrays(["loudness_change", "noise_floor_change"], noisy=noisy, enhanced=enhanced).scores["enhanced"]
+    before, after = map(pyloudnorm.Meter(SAMPLE_RATE).integrated_loudness, (noisy, enhanced))
+    assert scores["loudness_change"] == pytest.approx(after - before, abs=0.2)
+    assert scores["noise_floor_change"] == pytest.approx(-26.02, abs=0.1)
+
+
+def test_validation_scores_any_metric_and_gives_nan_where_there_is_no_score():
+    def measure_peak(estimate, sample_rate):
+        estimate *= 2
+        return estimate.max() / sample_rate
+
+    clean = [read_speech(index) for index in range(3)]
+    noisy = [add_noise(waveform, 0) for waveform in clean]
+    enhanced = [add_noise(clean[0], 20), 0 * clean[1], np.nan * clean[2]]
+    values = score_waveforms([measure_peak, "si_sdr", "noise_floor_change"], clean, noisy, enhanced, SAMPLE_RATE)
+    assert values["si_sdr"] == pytest.approx([20, math.nan, math.nan], abs=0.1, nan_ok=True)
+    assert values["measure_peak"] == pytest.approx([2 * enhanced[0].max() / SAMPLE_RATE, 0, math.nan], nan_ok=True)
+    assert values["noise_floor_change"][1] < values["noise_floor_change"][0] < -10
+
+
+@pytest.mark.parametrize(
+    ("specs", "message"),
+    [
+        (["psq"], "unknown metric 'psq'.*pesq"),
+        (["math.pi"], "type float"),
+        (["missing.function"], "cannot import"),
+        ([lambda estimate: 0], "expected .clean, estimate, sample_rate."),
+        ([lambda estimate, rate: 0, lambda estimate, rate: 1], "two metrics"),
+        ([], "empty"),
+    ],
+)
+def test_invalid_metrics_are_refused(specs, message):
+    with pytest.raises(SettingError, match=message):
+        select_metrics(specs)
+
+
+def test_the_help_and_the_manual_name_every_metric():
+    manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text()
+    assert [name for name in METRICS if name not in EXAMPLES.split() or f"`{name}`" not in manual] == []
