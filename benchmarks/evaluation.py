@@ -10,7 +10,13 @@ from importlib.util import find_spec
 import numpy as np
 import pesq
 import pystoi
+from matplotlib.figure import Figure
 
+from benchmarks import scoring_loop
+from benchmarks.comparison_sets import SAMPLE_RATE, create_mixtures
+from benchmarks.harness import Case, Context, run_python
+from dse_sb.audio import write_audio
+from dse_sb.evaluation import evaluate_directories, metrics
 from dse_sb.evaluation.metrics import select_metrics
 from dse_sb.evaluation.pool import score_recordings
 from dse_sb.evaluation.recordings import CLEAN, ENHANCED, NOISY, Audio, FileScores, RecordingVersions

@@ -256,7 +256,7 @@ def test_invalid_arguments_are_refused_before_any_output(arguments, message, cap
 def test_the_voicebank_log_supplies_conditions():
     Path("noisy").rename("noisy_testset_wav")
     Path("log_testset.txt").write_text("a bus 1.750000e+01\r\nsub/b cafe 2.500000e+00\r\n")
-    assert main([argument.replace("noisy", "noisy_testset_wav") for argument in ARGUMENTS]) == 0
+    assert main(["noisy_testset_wav" if argument == "noisy" else argument for argument in ARGUMENTS]) == 0
     assert list(read_summary()["by_snr_db"]) == ["2.5", "17.5"]
     assert [row["noise_type"] for row in read_rows().values()] == ["bus", "cafe"]
 
