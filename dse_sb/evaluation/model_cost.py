@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -33,6 +34,9 @@ def measure_model_cost(source: str | Path, enhancer: Enhancer, trust_model_code:
     block_count = max(1, round(MEASURED_SECONDS * denoiser.sample_rate / denoiser.block_samples))
     sample_count = block_count * denoiser.block_samples
     features = denoiser.extractor.extract_features(torch.zeros(1, denoiser.extractor.delay_samples + sample_count))
+    if full_bin_count := getattr(denoiser.model, "full_bin_count", None):
+        # Inference always passes the bins up to 24 kHz.
+        features = F.pad(features, (0, full_bin_count - features.shape[-1]))
     mac_count = count_macs(denoiser.model, features, *denoiser.create_model_state(1))
     try:
         latency_ms = round(1000 * enhancer.create_stream(enhancer.sample_rate, 1).latency_seconds, 3)

@@ -1,7 +1,6 @@
 """The two evaluations, of files and of a training run's mixtures, and the files that they write."""
 
 import json
-import shutil
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from dse_sb.evaluation.recordings import CLEAN, ENHANCED, NOISY, Audio, FileScor
 from dse_sb.evaluation.scoring import AlignedVersions
 from dse_sb.evaluation.statistics import summarize_results
 from dse_sb.evaluation.tables import PRINTED_PROBLEM_COUNT, write_scores, write_text
-from dse_sb.evaluation.waveforms import SCRATCH_PREFIX, WaveformStore, iterate_blocks
+from dse_sb.evaluation.waveforms import WaveformStore, iterate_blocks, remove_scratch_directories
 
 if TYPE_CHECKING:
     from dse_sb.data.mixtures import Mixture
@@ -80,12 +79,15 @@ def evaluate_recordings(
     skipped = dict(skipped or {})
     check_any_scored(len(names), skipped)
     output_directory.mkdir(parents=True, exist_ok=True)
-    for leftover_directory in output_directory.glob(f"{SCRATCH_PREFIX}*"):
-        shutil.rmtree(leftover_directory)
     available = [metric for metric in metrics if not metric.get_unavailable_reason()]
-    outcomes = score_recordings(
-        load_recording, len(names), available, remove_delays=remove_delays, scratch_directory=output_directory
-    )
+    # At the start, these are a killed evaluation's. After an error, their removal stops the threads that read them.
+    remove_scratch_directories(output_directory)
+    try:
+        outcomes = score_recordings(
+            load_recording, len(names), available, remove_delays=remove_delays, scratch_directory=output_directory
+        )
+    finally:
+        remove_scratch_directories(output_directory)
     scored = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, FileScores)}
     skipped |= {names[index]: str(error) for index, error in enumerate(outcomes) if index not in scored}
     check_any_scored(len(scored), skipped)

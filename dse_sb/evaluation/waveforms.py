@@ -1,5 +1,6 @@
 """Single-channel waveforms of any length in bounded memory: short ones are arrays, and long ones are scratch files."""
 
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -91,6 +92,12 @@ class WaveformStore:
         if len(channels) == 1:
             return channels[0]
         return self.collect_channels((block.mean(axis=1, keepdims=True) for block in iterate_blocks(channels)), 1)[0]
+
+
+def remove_scratch_directories(parent: Path) -> None:
+    """Remove the directories of all stores below `parent`."""
+    for directory in parent.glob(f"{SCRATCH_PREFIX}*"):
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def read_span(waveform: Waveform, start: int, stop: int) -> np.ndarray:

@@ -76,16 +76,19 @@ def find_package_file(package_name: str, relative_path: str) -> Path:
 _loading_lock = threading.Lock()
 
 
-def cache_network[**Parameters, Network](load_network: Callable[Parameters, Network]) -> Callable[Parameters, Network]:
+def cache_network[Network](load_network: Callable[..., Network]) -> Callable[..., Network]:
     """Make `load_network` run once for all threads, and without advancing the random generator of a training run."""
-    load_once = functools.cache(load_network)
+
+    @functools.cache
+    def load_once(*arguments: str) -> Network:
+        import torch
+
+        with torch.random.fork_rng(devices=[]):
+            return load_network(*arguments)
 
     @functools.wraps(load_network)
-    def get_network(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Network:
+    def get_network(*arguments: str) -> Network:
         with _loading_lock:
-            import torch
-
-            with torch.random.fork_rng(devices=[]):
-                return load_once(*arguments, **keywords)  # type: ignore[arg-type]
+            return load_once(*arguments)
 
     return get_network
