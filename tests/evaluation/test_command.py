@@ -165,7 +165,7 @@ def test_memory_does_not_grow_with_the_length_of_a_file(monkeypatch):
     monkeypatch.setattr(waveforms, "MAX_RESIDENT_SAMPLES", 1000)
     block, peaks = add_noise(np.tile(read_speech(), 4), 10)[:, None], []
     metrics = [METRICS[name] for name in ("si_sdr", "stoi", "noise_reduction", "noise_floor_change")]
-    for block_count in (4, 16):
+    for block_count in (8, 24):
 
         def load_recording(_, store, block_count=block_count):
             audio = Audio(store.collect_channels([block] * block_count, 1), 48000)
@@ -176,7 +176,7 @@ def test_memory_does_not_grow_with_the_length_of_a_file(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert result.scores["noisy"]["stoi"] == pytest.approx(1)
-    assert peaks[1] - peaks[0] < 12 * block.nbytes / 4
+    assert peaks[1] - peaks[0] < 16 * block.nbytes / 4
 
 
 def test_models_and_directories_are_scored_by_name_with_their_costs():
