@@ -21,10 +21,7 @@ def add_conditions(
         path = next(noisy_directory.parent.glob(VOICEBANK_LOG_NAME), None)
     if path is None:
         return
-    rows = read_conditions(path)
-    conditions = {
-        item.name: row for item in groups if (row := rows.get(item.name) or rows.get(item.name.rpartition(".")[0]))
-    }
+    conditions = read_conditions(path, [*(group.name for group in groups), *skipped_names])
     if not any(group.name in conditions for group in groups):
         raise CorpusError(f"{path} names none of the evaluated files, such as {groups[0].name}")
     for group in groups:

@@ -241,12 +241,14 @@ def test_an_own_function_is_a_metric(versions, monkeypatch):
         (["--metrics", "wer", "--transcripts", "other.txt"], "other.txt has no transcript of any"),
         (["--conditions", "output/scores.csv"], "would replace the input"),
         (["--enhanced", "enhanced", "--conditions", "invalid.txt"], "invalid.txt, line 2"),
-        (["--enhanced", "enhanced", "--conditions", "other.txt"], "other.txt names none"),
+        (["--enhanced", "enhanced", "--conditions", "other.txt"], "other.txt, line 1"),
+        (["--enhanced", "enhanced", "--conditions", "misspelled.txt"], "misspelled.txt, line 2"),
     ],
 )
 def test_invalid_arguments_are_refused_before_any_output(arguments, message, capsys):
     Path("empty").mkdir()
     Path("invalid.txt").write_text("a bus 5\nb bus nan\n")
+    Path("misspelled.txt").write_text("a bus 5\nsub/bb bus 5\n")
     Path("other.txt").write_text("c bus 5\n")
     assert main([*BASE_ARGUMENTS, *arguments]) == 1
     assert message in capsys.readouterr().err
