@@ -25,15 +25,25 @@ class HighBandNetwork(nn.Module):
         self.gain_head = nn.Linear(2 * width, (FULL_BIN_COUNT - LOW_BIN_COUNT) // BINS_PER_BAND)
         self.requires_grad_(False)
 
+    def compute_levels(self, noisy: Tensor, enhanced: Tensor) -> Tensor:
+        """Return the scaled log power of each band of both spectra, `[frames * batch, bands]`."""
+        bands = torch.cat([noisy, enhanced], 3).reshape(-1, 2, self.input.in_features, BINS_PER_BAND)
+        return 0.2 * ((bands * bands).sum(3).sum(1) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
+
+    def compute_gains(
+        self, levels: Tensor, batch_size: int, state: tuple[Tensor, ...] | None = None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """Return the gains, `[frames * batch, high bands]`, and the LSTM's state."""
+        inputs = F.relu(self.input(levels)).reshape(-1, batch_size, self.lstm.input_size)
+        memory, new_state = self.lstm(inputs, state)
+        hidden = F.relu(self.hidden(torch.cat([levels, memory.reshape(-1, memory.shape[2])], 1)))
+        return (3 * self.gain_head(hidden).float()).sigmoid(), new_state
+
     def forward(
         self, noisy: Tensor, enhanced: Tensor, state: tuple[Tensor, ...] | None = None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Return `enhanced`, `[frames, batch, 2, 256]`, extended to the 768 bins of `noisy`, and the LSTM's state."""
-        bands = torch.cat([noisy, enhanced], 3).reshape(-1, 2, self.input.in_features, BINS_PER_BAND)
-        levels = 0.2 * ((bands * bands).sum(3).sum(1) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
-        inputs = F.relu(self.input(levels)).reshape(-1, noisy.shape[1], self.lstm.input_size)
-        memory, new_state = self.lstm(inputs, state)
-        hidden = F.relu(self.hidden(torch.cat([levels, memory.reshape(-1, memory.shape[2])], 1)))
-        gains = (3 * self.gain_head(hidden).float()).sigmoid().reshape(-1, 1, self.gain_head.out_features, 1)
+        gains, new_state = self.compute_gains(self.compute_levels(noisy, enhanced), noisy.shape[1], state)
+        gains = gains.reshape(-1, 1, self.gain_head.out_features, 1)
         high = noisy[..., LOW_BIN_COUNT:].reshape(-1, 2, gains.shape[2], BINS_PER_BAND) * gains
         return torch.cat([enhanced, high.reshape(-1, noisy.shape[1], 2, FULL_BIN_COUNT - LOW_BIN_COUNT)], 3), new_state

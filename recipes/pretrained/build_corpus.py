@@ -1,144 +1,215 @@
-"""Builds the shipped model's training audio from public corpora, as 16 kHz WAV files.
+"""Builds the shipped models' training audio from public corpora.
 
-The output holds `speech/<split>/<speaker>/*.wav` and `noise/<split>/<type>/*.wav`. `write_manifests.py` indexes it.
+The output holds `{speech,noise}/<source>/<speaker or type>.wav` and `rooms/<room>/*.wav`. The model card lists the
+directory of SOURCES that each corpus is unpacked to.
 """
 
 import argparse
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import soxr
+from scipy.io import loadmat
 
 from dse_sb.audio import find_audio_files, read_first_channel, write_audio
 from dse_sb.errors import AudioError
+from recipes.pretrained.voices import SAMPLE_RATE, VOICE_STYLES, analyze_voice
 
-SAMPLE_RATE, FRAME_SAMPLES = 16000, 512
-MIN_DYNAMIC_RANGE_DB = 32
-MARGIN_FRAMES = 10
-MAX_SPEAKER_SECONDS, MAX_NOISE_CLIP_SECONDS = 1500, 120
-TEST_SPEAKERS = ("p232", "p257")
+FRAME_SECONDS, MARGIN_FRAMES = 0.032, 8
 DEMAND_GROUP_COUNT, DEMAND_STRIDE = 20, 7
-# SoundFxLibrary's Attribution.xlsx marks these clips CC BY-NC.
-NON_COMMERCIAL_CLIPS = re.compile(r"(market|chatter)-\d|door-close-2|water-splash-[34]")
+RESYNTHESIZED_UTTERANCE_COUNT = 420
+# A model that learns to remove these also removes laughter and high voices.
+ESC_VOICES, ESC_NEAR_VOICES = (
+    ("laughing", "crying_baby"),
+    ("sneezing", "coughing", "breathing", "snoring", "cat", "sheep"),
+)
 
 
-def split_levels(waveform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the whole frames of `waveform`, `[frames, FRAME_SAMPLES]`, and each one's level in dBFS."""
-    frames = waveform[: len(waveform) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+@dataclass(frozen=True)
+class Source:
+    """The files below `directory` whose relative path matches `pattern`, grouped by the text of its first group.
+
+    Attributes:
+        max_group_seconds: Files beyond this duration of a group are left out.
+        min_range_db: Speech whose noise floor is less than this far under its level is left out.
+        is_full_band: Whether the audio has content above 8 kHz.
+    """
+
+    directory: str
+    pattern: str
+    max_group_seconds: float = 1500
+    min_range_db: float = 0
+    is_full_band: bool = False
+
+
+SPEECH_SOURCES = {
+    "voicebank": Source("voicebank", r"clean_trainset_28spk_wav/(p(?!232|257)\d+)_", 780),
+    "librispeech": Source("librispeech", r"train-[^/]+/(\d+)/", 600, 32),
+    "libritts": Source("libritts", r"(?:.*/)?(\d)[^/]*$", 3000),
+    "speechocean": Source("speechocean", r"WAVE/(SPEAKER\d\d)", 300, 42),
+    "freeswitch": Source("freeswitch", r"../../(\w+)/(?:ivr|voicemail|conference|directory|misc)/", 600, 0, True),
+    "audiomnist": Source("audiomnist", r"data/(\d)", 360, 30, True),
+    "rhasspy": Source("rhasspy", r"(kerstin|nathalie|flemishguy)/", 800, 40, True),
+    "japanese": Source("tofugu", r"lib/(mp3)/", 1000, 0, True),
+    "vctk": Source("vctk", r".*/(p239)/", 600, 0, True),
+    "exclamations": Source("cc0", r"(kenney_voiceover\w+|warfork-cc0/sounds/(?:players/(?:fe)?male|vsay))/"),
+}
+NOISE_SOURCES = {
+    "foley": Source(
+        "cc0",
+        r"(?!kenney_voice|warfork|80-CC0-creature|beast|Micro Pack - Cat|MissLavs|bb - Slide|bb - Novice)([^/]+)/",
+        300,
+        is_full_band=True,
+    ),
+    "ambience": Source(
+        "ambience",
+        # SoundFxLibrary's Attribution.xlsx marks these clips CC BY-NC.
+        r"(?!.*(?:(?:market|chatter)-\d|door-close-2|water-splash-[34]|wolf|hell)\.)([^/]+)/",
+        900,
+        is_full_band=True,
+    ),
+    "game": Source("cdda", r".*CC-Sounds/(?!deal_|speech|radio|humming|mon_|close_door|music|plmove/fatigue)(.)", 400),
+    "music": Source("openmusic", r"\w+/openrct2\.music\.(\w+)/", 70),
+    "other": Source("noise", r"(ambience|factory|indoor|keyboard|machines|mixed|music|outdoor|weather)/"),
+}
+
+
+def split_levels(waveform: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the whole frames of `waveform`, `[frames, samples]`, and each one's level in dBFS."""
+    size = round(FRAME_SECONDS * sample_rate)
+    frames = waveform[: len(waveform) // size * size].reshape(-1, size)
     return frames, 10 * np.log10(frames.var(1) + 1e-12)
 
 
-def trim_clip(waveform: np.ndarray, range_db: float) -> np.ndarray:
+def trim_clip(waveform: np.ndarray, sample_rate: int, range_db: float) -> np.ndarray:
     """Drop frames that are more than `MARGIN_FRAMES` from any within `range_db` of the peak, and normalize the rest."""
-    frames, levels_db = split_levels(waveform)
+    frames, levels_db = split_levels(waveform, sample_rate)
     if len(frames) == 0 or levels_db.max() < -70:
         return waveform[:0]
     is_active = np.convolve(levels_db > levels_db.max() - range_db, np.ones(2 * MARGIN_FRAMES + 1))
     clip = frames[is_active[MARGIN_FRAMES:-MARGIN_FRAMES] > 0].ravel()
     clip = clip - clip.mean()
-    fade = np.minimum(1, np.minimum(np.arange(len(clip)), np.arange(len(clip))[::-1]) / 32)
-    return (clip * fade * min(0.04 / clip.std(), 0.9 / np.abs(clip).max())).astype(np.float32)
+    ramp = np.linspace(0, 1, sample_rate // 500)
+    clip[: len(ramp)] *= ramp
+    clip[-len(ramp) :] *= ramp[::-1]
+    return clip * min(0.05 / clip.std(), 0.9 / np.abs(clip).max())
 
 
-def load_speech(paths: Iterable[Path], min_dynamic_range_db: float) -> Iterator[np.ndarray]:
-    """Yield the trimmed utterances whose noise floor is at least `min_dynamic_range_db` under the speech."""
-    total_samples = 0
-    for path in paths:
-        waveform = read_first_channel(path, SAMPLE_RATE)
-        floor_db, speech_db = np.percentile(split_levels(waveform)[1], (5, 95))
-        if speech_db - floor_db >= min_dynamic_range_db and total_samples < MAX_SPEAKER_SECONDS * SAMPLE_RATE:
-            total_samples += len(waveform)
-            yield trim_clip(waveform, 25)
+@dataclass(frozen=True)
+class CorpusBuilder:
+    """Writes the corpus at `sample_rate`. Above 16 kHz, it takes only the sources that have a full band."""
 
+    source_directory: Path
+    output_directory: Path
+    sample_rate: int
 
-def load_noise(paths: Iterable[Path]) -> Iterator[np.ndarray]:
-    """Yield each readable clip without its silent parts."""
-    for path in paths:
-        try:
-            yield trim_clip(read_first_channel(path, SAMPLE_RATE)[: MAX_NOISE_CLIP_SECONDS * SAMPLE_RATE], 55)
-        except AudioError as error:
-            print(f"Skipped {error}")
+    def group_files(self, source: Source) -> dict[str, list[Path]]:
+        """Return the files of each of the source's groups, in a fixed random order."""
+        root, groups = self.source_directory / source.directory, defaultdict(list)
+        paths = find_audio_files(root)
+        for index in np.random.default_rng(0).permutation(len(paths)):
+            if match := re.match(source.pattern, paths[index].relative_to(root).as_posix()):
+                groups[re.sub(r"\W+", "_", match[1])].append(paths[index])
+        return groups
 
+    def read_clips(self, paths: Iterable[Path], source: Source, range_db: float) -> Iterator[np.ndarray]:
+        """Yield the trimmed clips that are readable and clean enough, up to the duration of a group."""
+        remaining_samples = round(source.max_group_seconds * self.sample_rate)
+        for path in paths:
+            try:
+                waveform = read_first_channel(path, self.sample_rate)[: min(remaining_samples, 150 * self.sample_rate)]
+            except AudioError as error:
+                print(f"Skipped {error}")
+                continue
+            levels_db = split_levels(waveform, self.sample_rate)[1]
+            if len(levels_db) and np.ptp(np.percentile(levels_db, (5, 95))) >= source.min_range_db:
+                clip = trim_clip(waveform, self.sample_rate, range_db)
+                remaining_samples -= len(clip)
+                yield clip
+            if remaining_samples < self.sample_rate:
+                return
 
-def group_files(directory: Path, get_key: Callable[[Path], str]) -> dict[str, list[Path]]:
-    """Group the audio files under `directory` by `get_key`."""
-    groups = defaultdict(list)
-    for path in find_audio_files(directory):
-        groups[get_key(path)].append(path)
-    return groups
+    def write_clips(self, name: str, clips: Iterable[np.ndarray]) -> None:
+        """Write `clips` end to end, if they last at least a second."""
+        waveform, path = np.concatenate([np.zeros(0), *clips], dtype=np.float32), self.output_directory / f"{name}.wav"
+        if len(waveform) >= self.sample_rate:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_audio(path, waveform, self.sample_rate, "PCM_16")
 
+    def write_sources(self) -> None:
+        """Write one file per group of each source."""
+        for role, sources, range_db in (("speech", SPEECH_SOURCES, 28), ("noise", NOISE_SOURCES, 50)):
+            for name, source in sources.items():
+                if source.is_full_band or self.sample_rate <= SAMPLE_RATE:
+                    for group, paths in self.group_files(source).items():
+                        self.write_clips(f"{role}/{name}/{group}", self.read_clips(paths, source, range_db))
 
-def write_clips(path: Path, clips: Iterable[np.ndarray]) -> None:
-    """Write `clips` end to end, if they last at least a second."""
-    waveform = np.concatenate([np.zeros(0, np.float32), *clips])
-    if len(waveform) >= SAMPLE_RATE:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_audio(path, waveform, SAMPLE_RATE, "PCM_16")
+    def write_esc50(self) -> None:
+        """Write the openly licensed clips of folds 1 to 4. Fold 5 is held out."""
+        root = self.source_directory / "esc50"
+        licenses = (root / "LICENSE").read_text(encoding="utf-8")
+        open_clips = set(re.findall(r"^- \[(\S+)\.ogg\].*\[CC(?:0|-BY)\]\s*$", licenses, re.MULTILINE))
+        table = pd.read_csv(root / "meta" / "esc50.csv")
+        table = table[table["filename"].str.rsplit("-", n=1).str[0].isin(open_clips) & (table["fold"] < 5)]
+        for category, rows in table[~table["category"].isin(ESC_NEAR_VOICES)].groupby("category"):
+            name, range_db = ("speech/laughter", 28) if category in ESC_VOICES else ("noise/esc50", 50)
+            paths = [root / "audio" / filename for filename in rows["filename"]]
+            self.write_clips(f"{name}/{category}", self.read_clips(paths, Source("esc50", ""), range_db))
 
-
-def write_speech(arguments: argparse.Namespace) -> None:
-    """Write one file per training speaker, and a few utterances per validation and test speaker."""
-    output_directory = arguments.output / "speech"
-    sources: list[tuple[str, Path, Callable[[Path], str], float]] = [
-        ("voicebank", arguments.voicebank / "clean_trainset_28spk_wav", lambda path: path.name[:4], 0),
-        *(
-            ("libri", root, lambda path: path.name.split("-")[0], MIN_DYNAMIC_RANGE_DB)
-            for root in arguments.librispeech
-        ),
-        *((f"other{i}", root, lambda path: path.parent.name, 40) for i, root in enumerate(arguments.speech)),
-    ]
-    for index, (corpus, root, get_speaker, min_range_db) in enumerate(sources):
-        for speaker, paths in group_files(root, get_speaker).items():
-            if speaker not in TEST_SPEAKERS:
-                path = output_directory / "train" / f"{corpus}-{speaker}" / f"{index}.wav"
-                write_clips(path, load_speech(paths, min_range_db))
-    held_out = group_files(arguments.held_out_speech, lambda path: path.name.split("-")[0])
-    for index, (speaker, paths) in enumerate(held_out.items()):
-        clips = (clip for clip in load_speech(paths[:12], MIN_DYNAMIC_RANGE_DB) if 3 < len(clip) / SAMPLE_RATE < 9)
-        for clip_index, clip in zip(range(4), clips, strict=False):
-            write_clips(output_directory / ("valid" if index % 4 else "test") / speaker / f"{clip_index}.wav", [clip])
-
-
-def write_noise(arguments: argparse.Namespace) -> None:
-    """Write one file per noise type. Two thirds of the source recordings in ESC-50's fifth fold are held out."""
-    output_directory = arguments.output / "noise"
-    licenses = (arguments.esc50 / "LICENSE").read_text(encoding="utf-8")
-    open_clips = set(re.findall(r"^- \[(\S+)\.ogg\].*\[CC(?:0|-BY)\]\s*$", licenses, re.MULTILINE))
-    table = pd.read_csv(arguments.esc50 / "meta" / "esc50.csv")
-    table = table[table["filename"].str.rsplit("-", n=1).str[0].isin(open_clips)]
-    splits = (table["src_file"] % 3).map({0: "valid", 1: "test", 2: "train"}).where(table["fold"] == 5, "train")
-    for (split, category), rows in table.groupby([splits, "category"]):
-        clips = load_noise(arguments.esc50 / "audio" / name for name in rows["filename"])
-        write_clips(output_directory / str(split) / f"esc-{category}" / "0.wav", clips)
-    for index, root in enumerate(arguments.noise):
-        paths = [path for path in find_audio_files(root) if not NON_COMMERCIAL_CLIPS.fullmatch(path.stem)]
-        write_clips(output_directory / "train" / f"{index}-{root.name}" / "0.wav", load_noise(paths))
-    # The pairs reuse a few minutes of each environment, so a subset holds nearly all of their noise.
-    noisy_paths = find_audio_files(arguments.voicebank / "noisy_trainset_28spk_wav")[::DEMAND_STRIDE]
-    clean_directory = arguments.voicebank / "clean_trainset_28spk_wav"
-    for index in range(DEMAND_GROUP_COUNT):
-        paths = noisy_paths[index::DEMAND_GROUP_COUNT]
-        clips = (
-            trim_clip(
-                read_first_channel(path, SAMPLE_RATE) - read_first_channel(clean_directory / path.name, SAMPLE_RATE), 55
+    def write_demand(self) -> None:
+        """Write the noise of VoiceBank-DEMAND's training pairs. They reuse it, so a subset holds nearly all."""
+        root = self.source_directory / "voicebank"
+        paths = find_audio_files(root / "noisy_trainset_28spk_wav")[::DEMAND_STRIDE]
+        for index in range(DEMAND_GROUP_COUNT):
+            noises = (
+                read_first_channel(path, self.sample_rate)
+                - read_first_channel(root / "clean_trainset_28spk_wav" / path.name, self.sample_rate)
+                for path in paths[index::DEMAND_GROUP_COUNT]
             )
-            for path in paths
-        )
-        write_clips(output_directory / "train" / f"demand-{index}" / "0.wav", clips)
+            self.write_clips(f"noise/demand/{index}", (trim_clip(noise, self.sample_rate, 50) for noise in noises))
+
+    def write_voices(self) -> None:
+        """Resynthesize excerpts of the written speech in each of `VOICE_STYLES`."""
+        generator, clips = np.random.default_rng(0), defaultdict(list)
+        names = ("voicebank", "libritts", "freeswitch")
+        paths = [path for name in names for path in find_audio_files(self.output_directory / "speech" / name)]
+        for path in paths:
+            waveform = read_first_channel(path, SAMPLE_RATE)
+            for start in generator.integers(
+                0, len(waveform) - 3 * SAMPLE_RATE, RESYNTHESIZED_UTTERANCE_COUNT // len(paths)
+            ):
+                voice = analyze_voice(waveform[start : start + 3 * SAMPLE_RATE])
+                for style, create_voice in VOICE_STYLES.items() if len(voice.find_vowels()) else ():
+                    clip = create_voice(voice, generator).synthesize_waveform()
+                    clips[style].append(trim_clip(clip, SAMPLE_RATE, 35))
+        for style, style_clips in clips.items():
+            self.write_clips(f"speech/resynthesized/{style}", style_clips)
+
+    def write_rooms(self) -> None:
+        """Write the responses of the Aachen Impulse Response database."""
+        for path in sorted((self.source_directory / "air" / "data").glob("*.mat")):
+            response = soxr.resample(loadmat(path)["h_air"].ravel(), 48000, self.sample_rate).astype(np.float32)
+            room = re.sub(r"air_(binaural|phone(_BT)?)_([a-z]+).*", r"\3", path.stem)
+            output_path = self.output_directory / "rooms" / room / f"{path.stem}.wav"
+            output_path.parent.mkdir(parents=True, exist_ok=True)
+            write_audio(output_path, 0.9 * response / np.abs(response).max(), self.sample_rate, "FLOAT")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--voicebank", type=Path, required=True, help="holds {clean,noisy}_trainset_28spk_wav")
-    parser.add_argument("--librispeech", type=Path, nargs="+", required=True, help="training subsets")
-    parser.add_argument("--speech", type=Path, nargs="*", default=[], help="corpora with one directory per speaker")
-    parser.add_argument("--held-out-speech", type=Path, required=True, help="LibriSpeech dev-clean")
-    parser.add_argument("--esc50", type=Path, required=True, help="holds audio, meta and LICENSE")
-    parser.add_argument("--noise", type=Path, nargs="*", default=[], help="one directory per further noise type")
+    parser.add_argument("source_directory", type=Path, metavar="SOURCES")
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parsed_arguments = parser.parse_args()
-    write_noise(parsed_arguments)
-    write_speech(parsed_arguments)
+    parser.add_argument("--sample-rate", type=int, default=SAMPLE_RATE, help="48000 builds the high band's corpus")
+    arguments = parser.parse_args()
+    builder = CorpusBuilder(arguments.source_directory, arguments.output, arguments.sample_rate)
+    builder.write_sources()
+    builder.write_esc50()
+    if arguments.sample_rate == SAMPLE_RATE:
+        builder.write_demand()
+        builder.write_voices()
+        builder.write_rooms()

@@ -1,0 +1,130 @@
+"""Brains that train the two small parts of a shipped model, each on the frozen main network."""
+
+import math
+from dataclasses import dataclass
+
+import speechbrain as sb
+import torch
+import torch.nn.functional as F
+from speechbrain.utils.data_pipeline import DynamicItem
+from torch import Tensor
+
+from dse_sb.data.augmentation.synthesis import (
+    create_frequencies,
+    create_times,
+    draw_equalizer,
+    draw_mask,
+    draw_uniform,
+    filter_rows,
+    match_power,
+)
+from dse_sb.data.batches import Batch
+from dse_sb.models.high_band import BINS_PER_BAND, FULL_BIN_COUNT, LOW_BIN_COUNT
+from dse_sb.training.brain import DenoisingBrain
+
+# A frame has speech if its power is at most this far under the mean of its row.
+SPEECH_RANGE_DB = 25
+RUMBLE_BIN_COUNT = 3
+
+
+@dataclass(eq=False)
+class HighBandNoise(DynamicItem):
+    """Adds white noise, hiss and whines to `noise`, and removes the other noise from a quarter of the rows."""
+
+    sample_rate: int
+    takes, provides = ("speech", "noise"), ("noise",)
+
+    def __call__(self, speech: Tensor, noise: Tensor) -> Tensor:
+        """Return the noise."""
+        frequencies, seconds = create_frequencies(noise, self.sample_rate), create_times(noise, self.sample_rate)
+        high_pass = torch.sigmoid((frequencies - draw_uniform(noise, 5000, 12000)) / draw_uniform(noise, 30, 800))
+        gains = high_pass.where(draw_mask(noise, 0.5), 1) * draw_equalizer(noise, 4, frequencies)
+        # The hiss of a recording at a lower sample rate ends at that rate's Nyquist frequency.
+        gains = gains * (frequencies < draw_uniform(noise, 11000, 50000))
+        sources = [(filter_rows(torch.randn_like(noise), gains), 0.45)]
+        sources += [(torch.sin(2 * math.pi * draw_uniform(noise, 8000, 20000) * seconds), p) for p in (0.25, 0.08)]
+        noise = noise * draw_mask(noise, 0.75)
+        for source, probability in sources:
+            gain = 10 ** (draw_uniform(noise, -42, -8) / 20) * draw_mask(noise, probability)
+            noise = noise + gain * match_power(source, speech)
+        return noise
+
+
+class HeadBrain(DenoisingBrain):
+    """Trains the model's part `head_name` on batches from `reduce_batch`, which are small enough to keep and reuse."""
+
+    head_name: str
+
+    def init_optimizers(self) -> None:
+        """Freeze all but the head."""
+        self.head = self.hparams.model.requires_grad_(False).get_submodule(self.head_name).requires_grad_(True)
+        super().init_optimizers()
+
+    def reduce_batch(self, batch: Batch) -> Batch:
+        """Run the pipeline and the main network, and return the head's input as `noisy_features`, with its targets."""
+        raise NotImplementedError
+
+    def enhance_low_band(self, features: Tensor, dereverb: Tensor) -> Tensor:
+        """Run the main network from its initial state."""
+        state = self.denoiser.set_dereverb(self.denoiser.create_model_state(len(features)), dereverb)
+        return self.hparams.model(features[..., :LOW_BIN_COUNT], *state)[0]
+
+
+class HighBandBrain(HeadBrain):
+    """Trains at 48 kHz, on the SNR above 8 kHz and the error of compressed band magnitudes."""
+
+    head_name = "high_band"
+
+    def reduce_batch(self, batch: Batch) -> Batch:
+        """Also return the three products per band, `[frames, batch, bands]`, of which the error of a gain consists."""
+        batch = self.prepare_batch(batch)
+        # Inference gives the model all bins at the scale of its 16 kHz extractor.
+        noisy, clean = (x * LOW_BIN_COUNT / FULL_BIN_COUNT for x in (batch.noisy_features, batch.clean_features))
+        enhanced = self.enhance_low_band(noisy, batch.dereverb)
+        noisy, clean, enhanced = (x.transpose(0, 1) for x in (noisy, clean, enhanced))
+        floor = 1e-6 * noisy.square().mean((0, 2, 3)) + 1e-15
+        level = clean[..., LOW_BIN_COUNT:].square().mean((0, 2, 3)) + 10 * floor
+        products = {"noisy_power": noisy * noisy, "cross_power": noisy * clean, "clean_power": clean * clean}
+        return Batch(
+            {
+                key: product[..., LOW_BIN_COUNT:].unflatten(3, (-1, BINS_PER_BAND)).mean((2, 4)) / level[:, None]
+                for key, product in products.items()
+            },
+            noisy_features=self.head.compute_levels(noisy, enhanced),
+            floor=floor / level,
+        )
+
+    def compute_forward(self, batch: Batch, stage: sb.Stage) -> Batch:
+        """Return the gains."""
+        return Batch(gains=self.head.compute_gains(batch.noisy_features, len(batch.floor))[0])
+
+    def compute_objectives(self, predictions: Batch, batch: Batch, stage: sb.Stage) -> Tensor:
+        """Return the loss."""
+        gains = predictions.gains.view_as(batch.noisy_power)
+        enhanced_power = gains * gains * batch.noisy_power
+        error = (enhanced_power - 2 * gains * batch.cross_power + batch.clean_power).mean((0, 2))
+        enhanced, clean = ((power + 1e-5) ** 0.15 for power in (enhanced_power, batch.clean_power))
+        return (error + batch.floor + 0.003).log10().mean() + 3 * F.mse_loss(enhanced, clean)
+
+
+class SpeechProbabilityBrain(HeadBrain):
+    """Trains on labels from the level of the clean speech."""
+
+    head_name = "speech_head"
+
+    def reduce_batch(self, batch: Batch) -> Batch:
+        """Also return `has_speech`. Adjacent frames are alike, so only every fourth is kept."""
+        batch, outputs = self.prepare_batch(batch), []
+        with self.hparams.model.decoder.register_forward_hook(lambda _module, _inputs, x: outputs.append(x[1])):
+            self.enhance_low_band(batch.noisy_features, batch.dereverb)
+        power = batch.clean_features[..., RUMBLE_BIN_COUNT:].square().sum((2, 3)).T
+        has_speech = power > 10 ** (-SPEECH_RANGE_DB / 10) * power.mean(0)
+        return Batch(noisy_features=outputs[0].view(*power.shape, -1)[::4].clone(), has_speech=has_speech[::4].float())
+
+    def compute_forward(self, batch: Batch, stage: sb.Stage) -> Batch:
+        """Return the logits."""
+        return Batch(logits=self.head(batch.noisy_features)[..., 0])
+
+    def compute_objectives(self, predictions: Batch, batch: Batch, stage: sb.Stage) -> Tensor:
+        """Return the cross-entropy."""
+        return F.binary_cross_entropy_with_logits(predictions.logits, batch.has_speech)
