@@ -39,10 +39,10 @@ class Row(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The indices of the name, the noise type and the SNR among the `count` cells of a row."""
+    """The indices of the name, the noise type and the SNR among the `width` cells of a row."""
 
     indices: tuple[int, int, int]
-    count: int
+    width: int
 
 
 def parse_header(line: str) -> Columns | None:
@@ -67,7 +67,7 @@ def parse_row(line: str, columns: Columns | None) -> tuple[str, Condition] | Non
     for _, cells in split_line(line):
         if columns is None:
             candidates.append(list(filter(None, cells)))
-        elif len(cells) > max(columns.indices) and not any(cells[columns.count :]):
+        elif len(cells) > max(columns.indices) and not any(cells[columns.width :]):
             candidates.append([cells[index] for index in columns.indices])
     # VoiceBank-DEMAND separates by white space. A name may then contain spaces and delimiters.
     for fields in (*candidates, line.strip().rsplit(maxsplit=2)):
@@ -89,7 +89,7 @@ def read_rows(path: Path) -> list[Row]:
         if "snr" in line.lower() and ((columns := parse_header(line)) or SPACED_HEADER_PATTERN.search(line))
     }
     header_number, columns = next(iter(headers.items()), (0, None))
-    rows = []
+    rows: list[Row] = []
     for number, line in enumerate(lines, 1):
         if number <= header_number and not (rows or parse_row(line, columns)):
             continue
@@ -133,6 +133,11 @@ def match_rows(path: Path, rows: list[Row], names: Collection[str]) -> list[Row]
             unmatched[stem] = row
     labelled_names = {row.name for row in matched}
     missing_names = [name for name in names if name not in labelled_names]
+    if missing_names and not matched:
+        raise CorpusError(
+            f"{path} names none of the files, such as {missing_names[0]}: "
+            f"line {rows[0].line_number} has {rows[0].name!r}"
+        )
     if missing_names and unmatched:
         row = unmatched[difflib.get_close_matches(remove_suffix(missing_names[0]), unmatched, 1, cutoff=0)[0]]
         cause = (

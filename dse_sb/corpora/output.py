@@ -1,8 +1,10 @@
 """Writes the manifests of a role, and never replaces a file that preparation did not write."""
 
 import hashlib
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -56,7 +58,8 @@ def check_output_directory(directory: Path, role: str) -> None:
 
 def write_noise_excerpts(root: Path, directory: Path, rows: pd.DataFrame) -> pd.DataFrame:
     """Return `rows` with a mono copy in place of each part of a file. SpeechBrain's `AddNoise` loads whole files."""
-    excerpt_directory, excerpts = directory / EXCERPT_DIRECTORY_NAME, []
+    excerpt_directory = directory / EXCERPT_DIRECTORY_NAME
+    excerpts: list[dict[Hashable, Any]] = []
     for path in excerpt_directory.glob("excerpt-*.flac"):
         path.unlink()
     for row in rows[rows["is_partial"]].to_dict("records"):

@@ -48,6 +48,7 @@ def test_row_names_a_file_by_path_or_file_name(tmp_path, name):
         ("x/one bus 5\ny/two bus 5\nx/one cafe 0\n", "line 3: 'x/one.wav' already has a row, line 1"),
         ("x/one bus 5\nx/one.wav bus 5\n", "line 2: 'x/one.wav' already has a row, line 1"),
         ("other bus 5\nx/one bus 5\ny/twoo bus 5\n", "line 3: 'y/twoo' names none of the files, and y/two.wav has no"),
+        ("other bus 5\n", "names none of the files, such as x/one.wav: line 1 has 'other'"),
         ("two bus 5\n", "line 1: 'two' may be y/two.wav or z/two.wav"),
     ],
 )
