@@ -1,6 +1,5 @@
 """How a reader tells its caller that a file is truncated or has a hole."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -21,7 +20,7 @@ class DamageReporter:
 
     def __init__(self, path: str | Path, on_damage: OnDamage | None) -> None:
         self.path, self.on_damage = path, on_damage
-        self.counts: Counter[str] = Counter()
+        self.counts = {TRUNCATED: 0, DAMAGED: 0}
 
     def report_damage(self, kind: str, description: str) -> None:
         """Report one finding. `kind` is `TRUNCATED` or `DAMAGED`."""

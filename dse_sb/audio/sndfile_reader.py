@@ -26,6 +26,8 @@ END_FRAMES = 128
 DATA_SIZE_PATTERN = re.compile(r"\n *(?:data|SSND|Data [Ss]ize) *: (\d+)(?: \(should be (\d+)\))?\n")
 FILE_SIZE_PATTERN = re.compile(r"\n *(?:RIFF|RIFX|FORM|riff|Riff size) : (\d+) \(should be (\d+)\)")
 PADDED_SAMPLES_PATTERN = re.compile(r"Block Align +: (\d+).*\n +Bit Width +: 24")
+# What libsndfile guesses for such samples.
+PADDED_SUBTYPES = ("PCM_24", "PCM_32", "FLOAT")
 # The bytes besides the samples that a container's data size includes.
 DATA_HEADER_BYTES = {"AIFF": 8, "CAF": 4, "W64": 24}
 # A program that writes to a pipe states one of these sizes.
@@ -65,7 +67,7 @@ class SndfileDecoder:
 
     def __init__(self, header: Any, sound: Any, frame_count: int, reporter: DamageReporter, position: int = 0) -> None:
         self.header, self.sound, self.frame_count, self.reporter = header, sound, frame_count, reporter
-        self.position, self.is_16_bit = position, sound.subtype == "PCM_16"
+        self.position, self.is_16_bit = position, sound.subtype == "PCM_16" and sound.format != "FLAC"
 
     def read_frames(self, start: int, stop: int, dtype: str) -> np.ndarray:
         """Return frames `start` to `stop`, which are within the file."""
@@ -73,8 +75,8 @@ class SndfileDecoder:
             if start != self.position and start < stop:
                 self.sound.seek(start)
             frames = self.sound.read(stop - start, "int16" if self.is_16_bit else dtype, always_2d=True)
-            # NumPy converts integers several times faster than libsndfile does.
-            frames = frames.astype(dtype) * 2.0**-15 if self.is_16_bit else frames
+            # NumPy converts uncompressed integers several times faster than libsndfile does.
+            frames = np.multiply(frames, 2.0**-15, dtype=dtype) if self.is_16_bit else frames
             self.position = stop
         except soundfile.LibsndfileError:
             frames = np.zeros((0, self.sound.channels), dtype)
@@ -173,7 +175,8 @@ def open_pcm_decoder(
 ) -> SndfileDecoder:
     """Compare the stated size of the samples with the file, and return a decoder for all that it holds."""
     container, channel_count, frame_count, log = header.format, header.channels, header.frames, header.extra_info
-    if (match := PADDED_SAMPLES_PATTERN.search(log)) and int(match[1]) == 4 * channel_count:
+    match = PADDED_SAMPLES_PATTERN.search(log) if subtype in PADDED_SUBTYPES else None
+    if match and int(match[1]) == 4 * channel_count:
         raise AudioError(
             f"{reporter.path}: its 24-bit samples are padded to 4 bytes, in a layout that the header does not state; "
             "convert it with the program that wrote it (with arecord, use -f S24_3LE or S32_LE)"
