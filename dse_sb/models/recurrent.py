@@ -154,7 +154,8 @@ class BandAutoencoder(nn.Module):
         for block in self.blocks:
             bands, block_state = block(bands, batch_size, lstm_state)
             new_state += block_state
-        return *self.decoder(bands, spectrum, neighbors), new_state
+        enhanced, hidden = self.decoder(bands, spectrum, neighbors)
+        return enhanced, hidden, new_state
 
 
 class RecurrentAutoencoder(BandAutoencoder):
