@@ -90,6 +90,14 @@ def create_network_cases(recordings: list[RecordingVersions]) -> Iterator[Case]:
             "speechmos",
             lambda: [dnsmos.run(waveform, SAMPLE_RATE) for waveform in waveforms],
         )
+        # Its default model needs torch.jit, which torch no longer has.
+        detector = silero_vad.load_silero_vad(onnx=True)
+        yield Case(
+            "speech_loss",
+            partial(score_noisy, recordings, "speech_loss"),
+            "silero-vad's detection alone",
+            lambda: [silero_vad.get_speech_timestamps(torch.tensor(waveform), detector) for waveform in waveforms],
+        )
     with contextlib.redirect_stdout(None):
         network = torch.no_grad()(distillmos.ConvTransformerSQAModel().eval())
     yield Case(
@@ -98,13 +106,6 @@ def create_network_cases(recordings: list[RecordingVersions]) -> Iterator[Case]:
         "distillmos",
         lambda: [network(torch.tensor(waveform)[None]) for waveform in waveforms],
         "both are that package's network call",
-    )
-    detector = silero_vad.load_silero_vad()
-    yield Case(
-        "speech_loss",
-        partial(score_noisy, recordings, "speech_loss"),
-        "silero-vad's detection alone",
-        lambda: [silero_vad.get_speech_timestamps(torch.tensor(waveform), detector) for waveform in waveforms],
     )
     configure_hub()
     recognize = pipeline("automatic-speech-recognition", WHISPER_MODEL)

@@ -10,7 +10,6 @@ import numpy as np
 
 from dse_sb.audio import find_audio_names, open_reader, read_audio, read_audio_info
 from dse_sb.audio.formats import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from dse_sb.corpora.manifest import read_manifest
 from dse_sb.corpora.matching import match_names
 from dse_sb.corpora.table import read_table
 from dse_sb.errors import AudioError, CorpusError, SettingError
@@ -128,6 +127,8 @@ def match_manifest(
 
     An enhanced directory has the layout of the noisy files below their common parent.
     """
+    from dse_sb.corpora.manifest import read_manifest
+
     table = read_table(path, ("ID", "wav", "noisy_wav"), TEXT_COLUMNS)
     texts = next((table.columns[name] for name in TEXT_COLUMNS if name in table.columns), ())
     transcripts = dict(zip(table.columns["ID"], texts, strict=False))
