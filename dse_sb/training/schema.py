@@ -124,7 +124,7 @@ SECTIONS = {
         "generated_noise_probability": Key(
             None, FRACTION, "generated noise replaces a row's; null is 0.5 here, else 0"
         ),
-        "source_weight_decay": Key(10.0, NONNEGATIVE_NUMBER, "each update moves lr times this toward the source"),
+        "source_weight_decay": Key(30.0, NONNEGATIVE_NUMBER, "each update moves lr times this toward the source"),
     },
     "Validation": {
         "valid_metric": Key("pesq", METRIC, "selects the best checkpoint: loss, or any metric of `dse-sb evaluate`"),
