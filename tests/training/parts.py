@@ -70,8 +70,8 @@ def mute_noise(noise):
     return 0 * noise
 
 
-def compute_attenuation(clean, estimate, sample_rate):
-    return -float(np.log((estimate**2).mean()))
+def compute_level(clean, estimate, sample_rate):
+    return float(np.log((estimate**2).mean()))
 
 
 class LookAheadGain(nn.Module):

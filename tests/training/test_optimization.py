@@ -144,7 +144,7 @@ def test_early_stopping_ends_the_run_and_can_be_raised(corpus, tmp_path):
 
 @pytest.mark.parametrize(
     ("valid_metric", "column", "sign"),
-    [("loss", "valid_loss", -1), ("!name:tests.training.parts.compute_attenuation", "valid_compute_attenuation", 1)],
+    [("loss", "valid_loss", -1), ("!name:tests.training.parts.compute_level", "valid_compute_level", 1)],
 )
 def test_valid_metric_selects_another_epoch_than_si_sdr(corpus, tmp_path, valid_metric, column, sign):
     assert (
