@@ -1,7 +1,7 @@
 """Real processes, stopped by real signals. DSE_SB_KILL_COUNT sets the number of kills at random times."""
 
 import itertools
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import random
 import signal
@@ -27,7 +27,8 @@ OVERRIDES = SMALL_RECURRENT_RUN | {"number_of_epochs": 2, "batch_size": 4, "ckpt
 @pytest.fixture(scope="module")
 def context():
     context = multiprocessing.get_context("forkserver")
-    # Each child then starts without importing torch again.
+    # Each child then starts without importing torch again. A server that an earlier test started has other modules.
+    multiprocessing.forkserver._forkserver._stop()
     context.set_forkserver_preload(["tests.training.helpers", "torch._dynamo"])
     return context
 
