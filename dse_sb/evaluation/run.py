@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dse_sb.errors import CorpusError, SettingError
+from dse_sb.evaluation.file_groups import match_directories, match_manifest, name_systems
+from dse_sb.evaluation.labels import add_conditions, add_transcripts
 from dse_sb.evaluation.metrics import DEFAULT_NAMES, QUICK_NAMES, Metric, MetricSpec, create_wer_metric, select_metrics
 from dse_sb.evaluation.pool import score_recordings
 from dse_sb.evaluation.recordings import CLEAN, ENHANCED, NOISY, Audio, FileScores, RecordingLoader, RecordingVersions
@@ -197,10 +199,6 @@ def evaluate_directories(
         dereverb: The amount of dereverberation of every model, from 0 to 1.
         remove_delays: Whether a version that lags or leads its reference is aligned before it is scored.
     """
-    # These modules import pandas, which the scoring processes do not need.
-    from dse_sb.evaluation.file_groups import match_directories, match_manifest, name_systems
-    from dse_sb.evaluation.labels import add_conditions, add_transcripts
-
     sources = [model_directory] if isinstance(model_directory, str | Path) else list(model_directory or ())
     sources = sources or ([] if enhanced_directories else ["pretrained"])
     has_wer_option = any(option is not None for option in (transcripts_path, whisper_model, language))

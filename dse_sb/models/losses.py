@@ -77,7 +77,7 @@ class SpectralLoss(nn.Module):
 
 
 def soften_levels(powers: Tensor) -> Tensor:
-    """Raise each row's power by a fraction of the batch's, so that a row without speech is not amplified unboundedly."""
+    """Raise each row's power by a fraction of the batch's, which bounds the gain of a row without speech."""
     return powers + 0.02 * powers.mean() + 1e-10
 
 
