@@ -1,11 +1,11 @@
-# The shipped causal model, as recipes/pretrained/train_models.py trains it on a GPU. On a CPU, start from dae_recurrent.
+# The shipped causal model, as recipes/pretrained/train_models.py trains it.
 # `dse-sb train live --help` lists all keys; each is also a command-line option, as in `--lr 0.001`.
 
 sample_rate: 16000
 
 # Training pairs
 snrs_db: [-5, -2, 0, 2, 4, 6, 8, 10, 12, 14, 17, 20, 24, 30]
-segment_seconds: 3.072  # 192 blocks, which is a fast FFT size
+segment_seconds: 2.048  # 128 blocks, which is a fast FFT size
 remixer: !new:dse_sb.data.remixing.Remixer  # probabilities are per row
     sample_rate: !ref <sample_rate>
     noise_speed_range: [0.6, 1.6]
@@ -21,9 +21,9 @@ room_target: conditioned  # the model learns to keep the room or to remove it, a
 room_options: {decay_range_seconds: [0.13, 3.5], direct_ratio_range_db: [-10, 15]}
 
 # Optimization
-batch_size: 16
-lr: 0.003
-warmup_steps: 100
+batch_size: 10
+lr: 0.0018
+warmup_steps: 40
 max_grad_norm: 0.3
 state_carry_probability: 0.5
 opt_class: !name:dse_sb.training.optimizer.MuonAdamW
@@ -35,7 +35,7 @@ cuda_graph: true
 extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor
     sampling_rate: !ref <sample_rate>
 
-model: !new:dse_sb.models.recurrent.RecurrentAutoencoder  # the largest that meets the live speed target
+model: !new:dse_sb.models.recurrent.RecurrentAutoencoder
     width: 48
     block_count: 3
     summary_width: 8

@@ -1,11 +1,11 @@
-# The shipped offline model, as recipes/pretrained/train_models.py trains it on a GPU. On a CPU, start from dae_recurrent.
+# The shipped offline model, as recipes/pretrained/train_models.py trains it.
 # `dse-sb train studio --help` lists all keys; each is also a command-line option, as in `--lr 0.001`.
 
 sample_rate: 16000
 
 # Training pairs
 snrs_db: [-5, -2, 0, 2, 4, 6, 8, 10, 12, 14, 17, 20, 24, 30]
-segment_seconds: 3.072  # 192 blocks, which is a fast FFT size
+segment_seconds: 2.048  # 128 blocks, which is a fast FFT size
 remixer: !new:dse_sb.data.remixing.Remixer  # probabilities are per row
     sample_rate: !ref <sample_rate>
     noise_speed_range: [0.6, 1.6]
@@ -21,9 +21,9 @@ room_target: conditioned  # the model learns to keep the room or to remove it, a
 room_options: {decay_range_seconds: [0.13, 3.5], direct_ratio_range_db: [-10, 15]}
 
 # Optimization
-batch_size: 16
-lr: 0.004
-warmup_steps: 100
+batch_size: 10
+lr: 0.0012
+warmup_steps: 40
 max_grad_norm: 0.3
 opt_class: !name:dse_sb.training.optimizer.MuonAdamW
     weight_decay: 0.02
@@ -34,14 +34,13 @@ cuda_graph: true
 extractor: !new:dse_sb.data.complex_spectrum.ComplexSpectrumExtractor
     sampling_rate: !ref <sample_rate>
 
-model: !new:dse_sb.models.recurrent.BidirectionalAutoencoder  # the largest that meets the speed target on files
-    width: 64
-    memory_width: 32
-    block_count: 4
-    summary_width: 12
-    context_width: 192
-    band_counts: [16, 8, 4]
-    band_widths: [4, 8, 32]
+model: !new:dse_sb.models.recurrent.BidirectionalAutoencoder  # live's sizes, so that it can start from its weights
+    width: 48
+    block_count: 3
+    summary_width: 8
+    context_width: 160
+    band_counts: [16, 4, 4]
+    band_widths: [4, 16, 32]
     is_conditioned: true
     high_band_width: 48
 

@@ -209,7 +209,7 @@ if __name__ == "__main__":
     builder = CorpusBuilder(arguments.source_directory, arguments.output, arguments.sample_rate)
     builder.write_sources()
     builder.write_esc50()
+    builder.write_rooms()
     if arguments.sample_rate == SAMPLE_RATE:
         builder.write_demand()
         builder.write_voices()
-        builder.write_rooms()

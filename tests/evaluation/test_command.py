@@ -241,7 +241,7 @@ def test_an_own_function_is_a_metric(versions, monkeypatch):
         (["--metrics", "wer", "--transcripts", "other.txt"], "other.txt has no transcript of any"),
         (["--conditions", "output/scores.csv"], "would replace the input"),
         (["--enhanced", "enhanced", "--conditions", "invalid.txt"], "invalid.txt, line 2"),
-        (["--enhanced", "enhanced", "--conditions", "other.txt"], "other.txt, line 1"),
+        (["--enhanced", "enhanced", "--conditions", "other.txt"], "other.txt names none of the files"),
         (["--enhanced", "enhanced", "--conditions", "misspelled.txt"], "misspelled.txt, line 2"),
     ],
 )
