@@ -13,6 +13,12 @@ from dse_sb.training.recipe import load_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/**/*.md")]
+PRECEDING_COMMANDS = {
+    "docs/evaluation.md": [
+        "prepare pairs --clean clean --noisy noisy -o manifests",
+        "train dae_logmel --number_of_epochs 1 --output_directory results/run",
+    ]
+}
 
 
 def read_commands(page):
@@ -28,7 +34,7 @@ def write_named_inputs(directory):
         noisy, clean = mix_pair(read_audio(path)[0][:32000, 0], noise, 5)
         outputs = {f"LibriSpeech/dev-clean/{index}/1/{index}-1-0000.flac": clean, "noisy.wav": noisy}
         outputs |= {f"{name}/{index}.wav": clean for name in ("speech", "clean")}
-        outputs |= {f"{name}/{index}.wav": noisy for name in ("noisy", "tool_a", "tool_b")}
+        outputs |= {f"{name}/{index}.wav": noisy for name in ("noisy", "tool")}
         outputs |= {f"{name}/ch01.wav": noise.repeat(4) for name in ("DEMAND/TBUS", "noise")}
         for name, waveform in outputs.items():
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
@@ -43,10 +49,13 @@ def test_commands_succeed(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = read_commands(page)
     assert commands
+    for arguments in map(str.split, PRECEDING_COMMANDS.get(page, ())):
+        assert cli.main(arguments) == 0
     for arguments in commands:
         if "--download" in arguments:
             assert load_recipe(arguments[1], arguments[2:]).settings["download"]
             continue
+        arguments = [str(match) for word in arguments for match in (Path().glob(word) if "*" in word else [word])]
         is_training = arguments[0] == "train" and "--help" not in arguments
         assert cli.main([*arguments, *["--number_of_epochs", "1"] * is_training]) == 0, arguments
 

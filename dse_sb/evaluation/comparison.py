@@ -136,7 +136,7 @@ def compare_runs(
     runs = [read_run(directory, ignored_keys) for directory in directories]
     all_keys = dict.fromkeys(key for run in runs for key in run.settings)
     keys = [key for key in all_keys if len({format_setting(run.settings, key) for run in runs}) > 1]
-    columns = {
+    columns: dict[str, tuple[str, float, int]] = {
         name: (metric["label"], 1, metric["decimal_count"]) for run in runs for name, metric in run.metrics.items()
     }
     columns = {

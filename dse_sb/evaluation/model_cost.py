@@ -19,12 +19,13 @@ MEASURED_SECONDS = 1
 def count_macs(model: nn.Module, *inputs: Tensor) -> int:
     """Return the multiply-accumulates of the matrix products and convolutions in `model(*inputs)`."""
     # The counter knows no fused recurrent or attention kernel. With gradients enabled, attention takes no fast path.
-    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
-    try:
-        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            model(*inputs)
-    finally:
-        torch.backends.mkldnn.enabled = was_enabled
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.enable_grad(),
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        model(*inputs)
     return counter.get_total_flops() // 2
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dse_sb.data.batches import Batch
 from dse_sb.data.mixtures import Mixture
-from dse_sb.evaluation.metrics import METRICS, resolve_metric
+from dse_sb.evaluation.metrics import METRICS, MetricSpec, resolve_metric
 from dse_sb.evaluation.pool import score_waveforms
 from dse_sb.models.denoiser import Denoiser
 from dse_sb.processes import count_local_cores
@@ -46,7 +46,7 @@ class ValidationScores:
         values: The scores by name, NaN where a mixture has none.
     """
 
-    def __init__(self, valid_metric: object, sample_rate: int) -> None:
+    def __init__(self, valid_metric: MetricSpec, sample_rate: int) -> None:
         self.metric = None if valid_metric == LOSS else resolve_metric(valid_metric)
         self.is_quick, self.sample_rate = self.metric is None or self.metric.name == SI_SDR, sample_rate
         self.values: dict[str, list[float]] = {LOSS: []}
@@ -61,7 +61,10 @@ class ValidationScores:
 
     def compute_metrics(self, includes_valid_metric: bool) -> None:
         """Score this rank's mixtures."""
-        metrics = [METRICS[SI_SDR], *([self.metric] if includes_valid_metric and not self.is_quick else [])]
+        metrics = [
+            METRICS[SI_SDR],
+            *([self.metric] if self.metric and includes_valid_metric and not self.is_quick else []),
+        ]
         clean, noisy = [mixture.clean for mixture in self.mixtures], [mixture.noisy for mixture in self.mixtures]
         self.values |= score_waveforms(
             metrics, clean, noisy, self.enhanced, self.sample_rate, core_count=count_local_cores()

@@ -28,6 +28,11 @@ def compute_level_db(waveform: np.ndarray) -> float:
     return float(10 * np.log10(np.mean(np.square(waveform))))
 
 
+def remove_rumble(waveforms: list[np.ndarray]) -> np.ndarray:
+    """Return `waveforms`, which are equally long, above 100 Hz."""
+    return signal.sosfilt(signal.butter(12, 100, "highpass", fs=SAMPLE_RATE, output="sos"), waveforms)
+
+
 @dataclass
 class BehaviorProbe:
     """Each `measure_*` method returns dB. `speech` and `noises` are mono waveforms at 16 kHz, mixed at 5 dB."""
@@ -53,12 +58,14 @@ class BehaviorProbe:
         return self.score_pairs(pairs) - float(np.mean([compute_si_sdr(c, noisy, SAMPLE_RATE) for noisy, c in pairs]))
 
     def measure_clean_si_sdr(self) -> float:
-        """Clean speech: SI-SDR of the worst file."""
-        return min(self.score_pairs([(clean, clean)]) for clean in self.speech)
+        """Clean speech: SI-SDR above 100 Hz of the worst file."""
+        pairs = (remove_rumble([clean, self.enhance_waveform(clean)]) for clean in self.speech)
+        return min(compute_si_sdr(clean, output, SAMPLE_RATE) for clean, output in pairs)
 
     def measure_clean_level_change(self) -> float:
-        """Clean speech: largest change of level."""
-        return max(abs(compute_level_db(self.enhance_waveform(x)) - compute_level_db(x)) for x in self.speech)
+        """Clean speech: largest change of level above 100 Hz."""
+        pairs = (remove_rumble([clean, self.enhance_waveform(clean)]) for clean in self.speech)
+        return max(abs(compute_level_db(output) - compute_level_db(clean)) for clean, output in pairs)
 
     def measure_level_dependence(self) -> float:
         """Range of the mean SI-SDR over inputs at -50, -40, -30 and -20 dBFS."""
@@ -108,7 +115,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speech_directory", type=Path)
     parser.add_argument("noise_directory", type=Path)
-    parser.add_argument("--model", default="pretrained", help="a model directory")
+    parser.add_argument("--model", default="live", help="live, studio or a model directory")
     arguments = parser.parse_args()
     probe = BehaviorProbe(
         Enhancer.from_pretrained(arguments.model),
@@ -116,5 +123,6 @@ if __name__ == "__main__":
         read_waveforms(arguments.noise_directory, 40),
     )
     for name, method in vars(BehaviorProbe).items():
-        if name.startswith("measure_"):
+        # An offline model has no state that could drift.
+        if name.startswith("measure_") and (name, probe.enhancer.kind) != ("measure_drift", "offline"):
             print(f"{method(probe):6.2f} dB  {method.__doc__}")

@@ -109,7 +109,7 @@ def create_held_voice(voice: Voice, generator: np.random.Generator) -> Voice:
     indices = np.arange(max(0, vowel_index - 50), min(len(voice.pitch_hz), vowel_index + 30))
     durations = 1 + (abs(indices - vowel_index) <= 1) * generator.uniform(50, 200)
     voice = shift_voice(voice, generator, (85, 700)).select_frames(indices)
-    return add_vibrato(stretch_frames(voice, durations), generator, generator.choice([0.003, 0.04]))
+    return add_vibrato(stretch_frames(voice, durations), generator, float(generator.choice([0.003, 0.04])))
 
 
 def create_sung_voice(voice: Voice, generator: np.random.Generator) -> Voice:
@@ -146,7 +146,7 @@ def create_whispered_voice(voice: Voice, generator: np.random.Generator) -> Voic
 
 def create_laughing_voice(voice: Voice, generator: np.random.Generator) -> Voice:
     """Repeat one vowel in breathy bursts, 4 to 7 a second, whose pitch and level fall."""
-    vowel_index, count = generator.choice(voice.find_vowels()), generator.integers(90, 260)
+    vowel_index, count = generator.choice(voice.find_vowels()), int(generator.integers(90, 260))
     voice = shift_voice(voice, generator, (150, 650)).select_frames(np.full(count, vowel_index))
     phase = np.cumsum(generator.uniform(4, 7) * np.exp(0.15 * draw_drift(generator, count, 10))) / FRAME_RATE % 1
     burst = np.sin(np.pi * (phase / generator.uniform(0.4, 0.8)).clip(0, 1)) ** 2
