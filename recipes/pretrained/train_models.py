@@ -51,13 +51,11 @@ class Stage:
 
 # The last stage of each model has the model's name.
 STAGES = {
-    "trunk_1": Stage("live", "source", 930, schedule_range=(0, 0.3)),
-    "trunk_2": Stage("live", "trunk_1", 500, ("--seed", "2", "--warmup_steps", "10"), (0.3, 0.55)),
-    "live_low_band": Stage("live", "trunk_2", 900, ("--seed", "3", "--warmup_steps", "0"), (0.55, 1)),
-    "live_high_band": Stage("live", "live_low_band", 4000, HIGH_BAND, pool_size=300),
-    "live": Stage("live", "live_high_band", 1500, SPEECH_PROBABILITY, pool_size=150),
-    "studio_low_band": Stage("studio", "trunk_2", 800, ("--seed", "4")),
-    "studio": Stage("studio", "studio_low_band", 4000, HIGH_BAND, pool_size=300),
+    "live_start": Stage("live", "source", 950, schedule_range=(0, 0.3)),
+    "live_low_band": Stage("live", "live_start", 940, ("--seed", "2", "--warmup_steps", "10"), (0.3, 1)),
+    "live_high_band": Stage("live", "live_low_band", 4000, HIGH_BAND, pool_size=220),
+    "live": Stage("live", "live_high_band", 1000, SPEECH_PROBABILITY, pool_size=100),
+    "studio": Stage("studio", "live_high_band", 250, ("--seed", "3", "--warmup_steps", "10", "--lr", "0.0005")),
 }
 
 

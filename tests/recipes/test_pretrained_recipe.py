@@ -42,14 +42,13 @@ def test_converted_weights_give_the_causal_output():
 @pytest.mark.parametrize(
     ("stage_name", "expected_parts"),
     [
-        ("studio_low_band", {"encoder", "blocks", "decoder", "dereverb_embedding"}),
+        ("studio", {"encoder", "blocks", "decoder", "dereverb_embedding"}),
         ("live_high_band", {"high_band"}),
         ("live", {"speech_head"}),
-        ("studio", {"high_band"}),
     ],
 )
 def test_stage_trains_only_its_part(corpus_directory, monkeypatch, stage_name, expected_parts):
     monkeypatch.setattr("recipes.pretrained.train_models.retain_freed_memory", lambda: None)
     directories = dict.fromkeys((16000, 48000), corpus_directory)
-    before, after = (train_stage(STAGES[stage_name], None, directories, scale, SMALL) for scale in (0, 0.001))
+    before, after = (train_stage(STAGES[stage_name], None, directories, scale, SMALL) for scale in (0, 0.002))
     assert {name.split(".")[1] for name in after if not torch.equal(before[name], after[name])} == expected_parts
