@@ -55,7 +55,7 @@ STAGES = {
     "live_low_band": Stage("live", "live_start", 940, ("--seed", "2", "--warmup_steps", "10"), (0.3, 1)),
     "live_high_band": Stage("live", "live_low_band", 4000, HIGH_BAND, pool_size=220),
     "live": Stage("live", "live_high_band", 1000, SPEECH_PROBABILITY, pool_size=100),
-    "studio": Stage("studio", "live_high_band", 250, ("--seed", "3", "--warmup_steps", "10", "--lr", "0.0005")),
+    "studio": Stage("studio", "live_high_band", 270, ("--seed", "3", "--warmup_steps", "10", "--lr", "0.0005")),
 }
 
 

@@ -50,5 +50,5 @@ def test_converted_weights_give_the_causal_output():
 def test_stage_trains_only_its_part(corpus_directory, monkeypatch, stage_name, expected_parts):
     monkeypatch.setattr("recipes.pretrained.train_models.retain_freed_memory", lambda: None)
     directories = dict.fromkeys((16000, 48000), corpus_directory)
-    before, after = (train_stage(STAGES[stage_name], None, directories, scale, SMALL) for scale in (0, 0.002))
+    before, after = (train_stage(STAGES[stage_name], None, directories, scale, SMALL) for scale in (0, 0.015))
     assert {name.split(".")[1] for name in after if not torch.equal(before[name], after[name])} == expected_parts
