@@ -79,6 +79,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_command(arguments: argparse.Namespace) -> int:
     """Run the command and return its exit status."""
+    import jinja2  # noqa: F401 - the report needs it, and `dse-sb-runtime` must fail before it scores anything
+
     from dse_sb.evaluation import evaluate_directories, format_summary
     from dse_sb.evaluation.run import REPORT_NAME
 
