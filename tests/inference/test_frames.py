@@ -237,13 +237,13 @@ def test_ticks_for_each_recipe(recipe_directory):
 
 
 def test_streams_share_one_network_call(enhancer, monkeypatch):
-    streams, batch_sizes, run_batch = [enhancer.create_stream(16000) for _ in range(9)], [], enhancer.network.run_batch
+    streams, batch_sizes, run_batch = [enhancer.create_stream(16000) for _ in range(16)], [], enhancer.network.run_batch
     enhancer.process_frames([], [])
     monkeypatch.setattr(
         enhancer.network, "run_batch", lambda *args: batch_sizes.append(len(args[0])) or run_batch(*args)
     )
-    enhancer.process_frames(streams, create_noise((9, 320)))
-    assert batch_sizes == [9]
+    enhancer.process_frames(streams, create_noise((16, 320)))
+    assert batch_sizes == [16]
 
 
 def test_examples_of_the_manual():
