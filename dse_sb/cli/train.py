@@ -34,7 +34,7 @@ def run_command(arguments: argparse.Namespace) -> int:
 
     recipe = load_recipe(arguments.recipe, arguments.overrides)
     # An invalid override is refused before torch is imported.
-    from dse_sb.training.loop import TrainingInterruptedError
+    from dse_sb.training.clock import TrainingInterruptedError
     from dse_sb.training.run import run_training
 
     try:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dse_sb.corpora import Corpus, demo, resolve_corpus
+from dse_sb.corpora.labels import UNKNOWN
 from dse_sb.corpora.resolution import has_manifests, load_splits
 from dse_sb.corpora.rooms import split_responses
 from dse_sb.errors import CorpusError, SettingError
@@ -85,6 +86,25 @@ def join_corpora(role: str, settings: Mapping[str, Any], manifest_parent: Path) 
     }
 
 
+def remove_shared_speakers(splits: Splits) -> Splits:
+    """Leave out each held-out row whose speaker's name is in an earlier split of another corpus."""
+    result = {"train": splits["train"]}
+    for split in ("valid", "test"):
+        rows, earlier = splits[split], pd.concat(result.values())
+        is_shared = pd.Series(False, rows.index)
+        for index, names in earlier.groupby("corpus")["speaker"]:
+            is_shared |= (rows["corpus"] != index) & rows["speaker"].isin(set(names.dropna()) - {UNKNOWN, ""})
+        if is_shared.any():
+            message = f"speakers of the {split} split are in another split of another corpus: " + ", ".join(
+                rows.loc[is_shared, "speaker"].unique()[:10]
+            )
+            if is_shared.all():
+                raise CorpusError(f"speech_corpora: all {message}; rename them, or join the corpora in one directory")
+            logger.warning("Left out %d rows, because %s", is_shared.sum(), message)
+        result[split] = rows[~is_shared].reset_index(drop=True)
+    return result
+
+
 def load_weighted_corpora(settings: Mapping[str, Any], manifest_parent: Path) -> Corpus:
     """Return the union of the corpora. A file in two of them is refused, because their splits would overlap."""
     roles = {"speech": join_corpora("speech", settings, manifest_parent)}
@@ -97,6 +117,8 @@ def load_weighted_corpora(settings: Mapping[str, Any], manifest_parent: Path) ->
     ]
     if files.duplicated().any():
         raise SettingError(f"two corpora contain {files[files.duplicated()].iloc[0]}; separate them")
+    if "speaker" in roles["speech"]["train"]:
+        roles["speech"] = remove_shared_speakers(roles["speech"])
     checksums = {
         f"{role}_{split}": hashlib.sha256(hash_rows([rows]).tobytes()).hexdigest()
         for role, splits in roles.items()

@@ -1,6 +1,7 @@
 """The training device: its selection, its precision, its allocator and CUDA graphs."""
 
 import ctypes
+import hashlib
 import logging
 import platform
 from collections.abc import Callable, Iterator, Mapping
@@ -58,6 +59,15 @@ def create_run_options(hparams: Mapping[str, Any]) -> dict[str, Any]:
         precision = "fp32"
     precision = "fp32" if precision == "tf32" else precision
     return {"device": device, "precision": precision, "distributed_backend": select_backend(device)}
+
+
+def seed_generators(text: str, device: str) -> None:
+    """Seed torch on the CPU and on `device` with a hash of `text`."""
+    seed = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
+    # torch.manual_seed is slow: it formats a stack trace for each uninitialized backend.
+    torch.default_generator.manual_seed(seed)
+    if device != "cpu":
+        torch.cuda.manual_seed(seed)
 
 
 def set_tf32(is_allowed: bool) -> None:

@@ -1,54 +1,40 @@
 """When a run trains, validates, checkpoints and stops. Every rank takes the same decisions."""
 
 import copy
-import hashlib
 import itertools
 import logging
 import math
-import signal
-import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import speechbrain as sb
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from dse_sb.data.batches import Batch
 from dse_sb.data.mixtures import Mixture
-from dse_sb.errors import SettingError, TrainingError
+from dse_sb.errors import TrainingError
 from dse_sb.inference.model_directory import save_model_directory
 from dse_sb.models.denoiser import Denoiser
-from dse_sb.processes import replace_signal_handlers
 from dse_sb.training.checkpoints import AtomicCheckpointer
-from dse_sb.training.devices import set_tf32
-from dse_sb.training.distributed import call_on_main, gather_objects, get_rank, reduce_maximum
+from dse_sb.training.clock import RunClock, TrainingInterruptedError
+from dse_sb.training.devices import seed_generators, set_tf32
+from dse_sb.training.distributed import call_on_main, get_rank
+from dse_sb.training.history import LossRecorder, create_progress_bar, record_epoch
+from dse_sb.training.optimizer import check_modules_are_trained
 from dse_sb.training.pretraining import NORMALIZATION_BATCH_COUNT, initialize_model
-from dse_sb.training.run_directory import format_history_row, write_curves
+from dse_sb.training.run_directory import write_curves
 from dse_sb.training.schedules import Schedule, create_schedule
 from dse_sb.training.state import Progress, WeightAverage
 from dse_sb.training.validation import ValidationScores
 
 logger = logging.getLogger(__name__)
 
-MAX_CONSECUTIVE_SKIPS = 100
 MAX_PRETRAINING_FRACTION = 0.5
 # Reading a loss makes the host wait for the device, so losses are read in groups.
 PENDING_LOSS_COUNT = 32
-LOG_FILE_REFRESH_SECONDS = 60
-
-
-class TrainingInterruptedError(Exception):
-    """A signal stopped the run. `exit_status` is the shell's convention: 128 plus the signal number."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(f"Stopped by {signal.Signals(signal_number).name}. Repeat the command to continue the run.")
-        self.exit_status = 128 + signal_number
 
 
 class ResumableBrain(sb.Brain):
@@ -82,9 +68,8 @@ class ResumableBrain(sb.Brain):
         del self.checkpointer.recoverables["model"]  # It is a part of the denoiser.
         self.train_set: Any = ()
         self.output_directory: Path | None = None
-        self.pending_losses: list[Tensor] = []
-        self.signal_number = self.consecutive_skip_count = 0
-        self.start_time, self.can_save = time.monotonic(), False
+        self.clock, self.losses = RunClock(self.progress, self.device), LossRecorder(self.progress)
+        self.can_save = False
 
     def prepare_batch(self, batch: Mapping[str, Tensor], stage: sb.Stage = sb.Stage.TRAIN) -> Batch:
         """Return `batch` as the hooks take it."""
@@ -106,9 +91,8 @@ class ResumableBrain(sb.Brain):
             validation_id: Identifies the validation metric and data. If it changes, the selection restarts.
         """
         self.train_set, self.output_directory, progress = train_set, output_directory, self.progress
-        self.start_time = time.monotonic()
         try:
-            with replace_signal_handlers(dict.fromkeys((signal.SIGINT, signal.SIGTERM), self.store_signal)):
+            with self.clock.start_run():
                 self.on_fit_start()
                 if progress.validation_id != validation_id and progress.best_score is not None:
                     logger.warning("The validation data or metric has changed, so the selection of the best restarts.")
@@ -134,7 +118,7 @@ class ResumableBrain(sb.Brain):
         hparams, progress = self.hparams, self.progress
         self.create_optimization()
         self.is_recovered = self.checkpointer.recover_if_possible()
-        self.start_time -= progress.elapsed_seconds
+        self.clock.add_earlier_time()
         self.optimizer_step = progress.update_count
         if self.schedule.is_capturable:
             self.schedule.set_factor(1)
@@ -165,16 +149,7 @@ class ResumableBrain(sb.Brain):
         self.checkpointer.add_recoverables(
             {f"optimizer_{index}": value for index, value in enumerate(optimizers) if value not in registered}
         )
-        trained = {
-            x for optimizer in optimizers + registered for group in optimizer.param_groups for x in group["params"]
-        }
-        for name, module in self.modules.items():
-            parameters = {parameter for parameter in module.parameters() if parameter.requires_grad}
-            if parameters and parameters.isdisjoint(trained):
-                raise SettingError(
-                    f"modules: no optimizer trains {name}; in init_optimizers, create one and add it to "
-                    "self.optimizers_dict or to the checkpointer's recoverables"
-                )
+        check_modules_are_trained(self.modules, optimizers + registered)
         total_steps = self.hparams.number_of_epochs * math.ceil(len(self.train_set) / self.grad_accumulation_factor)
         self.schedule = create_schedule(optimizers, self.hparams, total_steps, self.uses_cuda_graph)
         self.weight_average = WeightAverage(self.denoiser.parameters(), self.hparams.ema_decay)
@@ -185,7 +160,7 @@ class ResumableBrain(sb.Brain):
         progress = self.progress
         while True:
             was_finished = self.is_finished()
-            self.synchronize_ranks()
+            self.clock.synchronize_ranks()
             if self.is_finished():
                 if not progress.step:
                     raise TrainingError(
@@ -210,12 +185,12 @@ class ResumableBrain(sb.Brain):
         progress, checkpoint_seconds = self.progress, self.progress.elapsed_seconds
         self.on_stage_start(sb.Stage.TRAIN, progress.epoch)
         self.set_training_mode(True)
-        with self.create_progress_bar() as progress_bar:
+        with create_progress_bar(progress, len(self.train_set), self.noprogressbar) as progress_bar:
             for batch in self.load_batches(progress.epoch, progress.epoch_step):
                 if progress.epoch_step % self.grad_accumulation_factor == 0:
                     self.schedule.start_update(progress.update_count, self.compute_fraction())
                 self.step = progress.epoch_step + 1
-                self.pending_losses.append(self.fit_batch(batch).detach())
+                self.losses.pending.append(self.fit_batch(batch).detach())
                 progress.epoch_step, progress.step = self.step, progress.step + 1
                 progress_bar.update()
                 if not self.is_update_due():
@@ -225,18 +200,18 @@ class ResumableBrain(sb.Brain):
                     # The `fit_batch` of a subclass has stepped the optimizer itself.
                     self.optimizer_step = progress.update_count
                     self.weight_average.update(self.optimizer_step)
-                if len(self.pending_losses) >= PENDING_LOSS_COUNT:
-                    self.record_losses()
-                    progress_bar.set_postfix_str(f"loss {self.get_train_loss():.4g}", False)
-                self.synchronize_ranks()
+                if len(self.losses.pending) >= PENDING_LOSS_COUNT:
+                    self.losses.record_pending()
+                    progress_bar.set_postfix_str(f"loss {progress.get_train_loss():.4g}", False)
+                self.clock.synchronize_ranks()
                 if self.is_finished():
                     break
                 if progress.elapsed_seconds - checkpoint_seconds >= 60 * self.ckpt_interval_minutes:
                     self.save_checkpoint()
-                    checkpoint_seconds = time.monotonic() - self.start_time
-        self.record_losses()
+                    checkpoint_seconds = self.clock.get_elapsed_seconds()
+        self.losses.record_pending()
         self.step = 0
-        self.on_stage_end(sb.Stage.TRAIN, self.get_train_loss(), progress.epoch)
+        self.on_stage_end(sb.Stage.TRAIN, progress.get_train_loss(), progress.epoch)
 
     def validate_epoch(self, valid_set: Sequence[Mixture]) -> None:
         """Score the weights, log the epoch, and write a checkpoint and, if this is the best model, `model/`."""
@@ -249,11 +224,11 @@ class ResumableBrain(sb.Brain):
         is_scored = is_scored or progress.step - (progress.scored_step or 0) >= hparams.valid_interval_steps
         with self.use_validation_modules():
             self.on_stage_start(sb.Stage.VALID, progress.epoch)
-            for mixture in itertools.takewhile(lambda _: not self.signal_number, valid_set):
+            for mixture in itertools.takewhile(lambda _: not self.clock.signal_number, valid_set):
                 scores.add_mixture(mixture, *self.evaluate_mixture(mixture))
-            with self.tolerate_worker_exit():
-                scores.compute_metrics(is_scored and not self.signal_number)
-            self.synchronize_ranks()
+            with self.clock.tolerate_worker_exit():
+                scores.compute_metrics(is_scored and not self.clock.signal_number)
+            self.clock.synchronize_ranks()
             means = scores.gather_means()
             if is_scored:
                 progress.scored_step, score = progress.step, scores.compute_selection_score()
@@ -262,27 +237,13 @@ class ResumableBrain(sb.Brain):
                     self.best_denoiser.load_state_dict(self.denoiser.state_dict())
             valid_loss = math.nan if means["loss"] is None else means["loss"]
             self.on_stage_end(sb.Stage.VALID, valid_loss, progress.epoch)
-        self.log_epoch(means, is_best)
+        record_epoch(progress, float(self.schedule.list_groups()[0]["lr"]), means, is_best)
+        if directory := self.output_directory:
+            call_on_main(lambda: write_curves(directory, progress.history, hparams.tensorboard))
         if progress.epoch and progress.validated_step != progress.step and not self.count_remaining_steps():
             self.schedule.end_epoch(progress.epoch, valid_loss)
         progress.validated_step = progress.step
         self.save_checkpoint(is_best)
-
-    def log_epoch(self, valid_means: Mapping[str, float | None], is_best: bool) -> None:
-        """Add the current epoch to the history, or replace it there."""
-        progress = self.progress
-        row = {
-            "epoch": progress.epoch,
-            "step": progress.step,
-            "elapsed_seconds": round(progress.elapsed_seconds, 3),
-            "skipped_batch_count": progress.skipped_batch_count,
-            "lr": float(self.schedule.list_groups()[0]["lr"]),
-            "train_loss": self.get_train_loss() if progress.loss_count else None,
-        } | {f"valid_{name}": mean for name, mean in valid_means.items()}
-        progress.history = [*(other for other in progress.history if other["epoch"] != progress.epoch), row]
-        logger.info("%s%s", format_history_row(row), " (best)" * is_best)
-        if directory := self.output_directory:
-            call_on_main(lambda: write_curves(directory, progress.history, self.hparams.tensorboard))
 
     def set_training_mode(self, is_training: bool) -> None:
         """Set the mode of the modules and the extractor."""
@@ -321,71 +282,29 @@ class ResumableBrain(sb.Brain):
         has_stalled = limit and is_scored and progress.epoch - (progress.best_epoch or 0) >= limit
         return bool(has_stalled) or self.compute_fraction() >= 1
 
-    def get_train_loss(self) -> float:
-        """Return the mean loss of this epoch's finite batches, over all ranks."""
-        return self.progress.loss_sum / self.progress.loss_count if self.progress.loss_count else math.nan
-
-    def record_losses(self) -> None:
-        """Read the pending losses from the device. Raises `TrainingError` after many non-finite ones."""
-        losses, self.pending_losses = torch.stack(self.pending_losses).tolist() if self.pending_losses else [], []
-        for rank_losses in zip(*gather_objects(losses), strict=True):
-            if all(map(math.isfinite, rank_losses)):
-                self.progress.loss_sum += fmean(rank_losses)
-                self.progress.loss_count += 1
-                self.consecutive_skip_count = 0
-            else:
-                self.progress.skipped_batch_count += 1
-                self.consecutive_skip_count += 1
-        if self.consecutive_skip_count >= MAX_CONSECUTIVE_SKIPS:
-            raise TrainingError(f"{self.consecutive_skip_count} consecutive batches were non-finite; use a lower lr")
-
     def load_batches(self, epoch: int, first_step: int) -> Iterator[Batch]:
         """Yield prepared batches, and seed torch for each, so that a continued run repeats the same draws."""
         self.train_set.set_position(epoch, first_step)
-        with self.tolerate_worker_exit():
+        with self.clock.tolerate_worker_exit():
             for step, batch in enumerate(self.train_set, first_step):
-                digest = hashlib.sha256(f"{self.hparams.seed} {epoch} {step} {get_rank()}".encode()).digest()
-                # torch.manual_seed is slow: it formats a stack trace for each uninitialized backend.
-                torch.default_generator.manual_seed(int.from_bytes(digest[:7]))
-                if self.device != "cpu":
-                    torch.cuda.manual_seed(int.from_bytes(digest[:7]))
+                seed_generators(f"{self.hparams.seed} {epoch} {step} {get_rank()}", self.device)
                 yield self.prepare_batch(batch)
-        self.synchronize_ranks()
+        self.clock.synchronize_ranks()
 
     def iterate_initialization_batches(self) -> Iterator[Batch]:
         """Yield batches for normalization and pretraining, without advancing, for up to half of the time limit."""
         batches = itertools.chain.from_iterable(self.load_batches(epoch, 0) for epoch in itertools.count())
         for batch_count, batch in enumerate(batches, 1):
             yield batch
-            self.synchronize_ranks()
+            self.clock.synchronize_ranks()
             if self.compute_fraction() >= MAX_PRETRAINING_FRACTION and batch_count >= NORMALIZATION_BATCH_COUNT:
                 return
-
-    def store_signal(self, signal_number: int, frame: object) -> None:
-        """Defer SIGINT or SIGTERM to a point at which the state is consistent."""
-        self.signal_number = signal_number
-
-    @contextmanager
-    def tolerate_worker_exit(self) -> Iterator[None]:
-        """After a signal, suppress the `RuntimeError` of a worker pool: a signal to the process group also ends it."""
-        try:
-            yield
-        except RuntimeError:
-            if not self.signal_number:
-                raise
-
-    def synchronize_ranks(self) -> None:
-        """Agree on the elapsed time. If any rank has received a signal, raise `TrainingInterruptedError`."""
-        values = [time.monotonic() - self.start_time, self.signal_number]
-        self.progress.elapsed_seconds, signal_number = reduce_maximum(values, self.device)
-        if signal_number:
-            raise TrainingInterruptedError(int(signal_number))
 
     def save_checkpoint(self, is_best: bool = False) -> None:
         """Write a checkpoint and, if `is_best`, the model directory. A checkpoint holds no accumulated gradient."""
         if self.step and not self.is_update_due():
             return
-        self.record_losses()
+        self.losses.record_pending()
         if not all(parameter.isfinite().all() for parameter in self.denoiser.parameters()):
             raise TrainingError("the weights are no longer finite; the last checkpoint is intact. Use a lower lr.")
         self.progress.time_limit_minutes = self.hparams.time_limit_minutes
@@ -399,19 +318,3 @@ class ResumableBrain(sb.Brain):
             call_on_main(
                 lambda: save_model_directory(directory / "model", self.best_denoiser, self.hparams.model_config)
             )
-
-    def create_progress_bar(self) -> tqdm:
-        """Return the bar of the current epoch. In a log file it appears once a minute."""
-        refresh_seconds = 0.2 if sys.stderr.isatty() else LOG_FILE_REFRESH_SECONDS
-        return tqdm(
-            desc=f"epoch {self.progress.epoch}",
-            total=len(self.train_set),
-            initial=self.progress.epoch_step,
-            unit="step",
-            mininterval=refresh_seconds,
-            maxinterval=2 * refresh_seconds,
-            delay=refresh_seconds,
-            leave=False,
-            dynamic_ncols=True,
-            disable=self.noprogressbar or get_rank() > 0,
-        )

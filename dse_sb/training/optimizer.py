@@ -33,6 +33,18 @@ def create_optimizer(
     )
 
 
+def check_modules_are_trained(modules: Mapping[str, nn.Module], optimizers: Iterable[torch.optim.Optimizer]) -> None:
+    """Raise `SettingError` for a module with trainable parameters, none of which is in one of `optimizers`."""
+    trained = {x for optimizer in optimizers for group in optimizer.param_groups for x in group["params"]}
+    for name, module in modules.items():
+        parameters = {parameter for parameter in module.parameters() if parameter.requires_grad}
+        if parameters and parameters.isdisjoint(trained):
+            raise SettingError(
+                f"modules: no optimizer trains {name}; in init_optimizers, create one and add it to "
+                "self.optimizers_dict or to the checkpointer's recoverables"
+            )
+
+
 def step_unless_skipped(optimizer: torch.optim.Optimizer, is_skipped: Tensor) -> None:
     """Update the weights unless the boolean `is_skipped` is set.
 

@@ -1,5 +1,6 @@
 """Recoverables of a run besides its modules and optimizers."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -38,6 +39,10 @@ class Progress:
     def start_next_epoch(self) -> None:
         """Advance to the first step of the next epoch."""
         self.epoch, self.epoch_step, self.loss_sum, self.loss_count = self.epoch + 1, 0, 0.0, 0
+
+    def get_train_loss(self) -> float:
+        """Return the mean loss of this epoch's finite batches."""
+        return self.loss_sum / self.loss_count if self.loss_count else math.nan
 
     def state_dict(self) -> dict[str, Any]:
         """Return the fields."""

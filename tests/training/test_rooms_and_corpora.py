@@ -9,8 +9,10 @@ import scipy.signal
 import soundfile
 
 from dse_sb.cli import main
+from dse_sb.errors import CorpusError
 from dse_sb.training import corpus as corpora
 from dse_sb.training.construction import build_hparams
+from dse_sb.training.corpus import load_corpus
 from dse_sb.training.data_path import create_mixtures
 from dse_sb.training.recipe import load_recipe
 from tests.data.generated_corpus import create_tone, find_peak_frequency
@@ -134,3 +136,26 @@ def test_corpora_are_drawn_by_weight_and_not_by_size(tmp_path):
 def test_file_in_two_corpora_is_refused(corpus, tmp_path, capsys):
     assert train_without_test(corpus, tmp_path, speech_corpora=f"{{{corpus['data_directory']}: 2}}") == 1
     assert "two corpora contain" in capsys.readouterr().err
+
+
+def load_corpora_with_speakers(corpus, directory, *assignments):
+    """Each of `assignments` is a corpus: the speakers of its train, valid and test manifests."""
+    for corpus_index, speakers_by_split in enumerate(assignments):
+        paths = iter(sorted(write_tones(directory / str(corpus_index), 500, 9).iterdir()))
+        for split, speakers in zip(("train", "valid", "test"), speakers_by_split, strict=True):
+            rows = [f"{split}{name},{next(paths)},{name}" for name in speakers]
+            (directory / str(corpus_index) / f"{split}.csv").write_text("\n".join(["ID,wav,speaker", *rows]))
+    weights = ", ".join(f"{directory / str(index)}: 1" for index in range(len(assignments)))
+    overrides = ["--speech_corpora", f"{{{weights}}}", "--noise_directory", str(corpus["noise_directory"])]
+    return load_corpus(load_recipe("dae_logmel", overrides), directory / "manifests").speech
+
+
+def test_speaker_of_two_corpora_is_in_one_split(corpus, tmp_path):
+    splits = load_corpora_with_speakers(corpus, tmp_path, ("ab", "cd", "ef"), ("cg", "ae", "bdh"))
+    speakers = {split: "".join(sorted(rows["speaker"])) for split, rows in splits.items()}
+    assert speakers == {"train": "abcg", "valid": "de", "test": "fh"}
+
+
+def test_corpora_that_share_all_held_out_speakers_are_refused(corpus, tmp_path):
+    with pytest.raises(CorpusError, match=r"all speakers of the valid split .*: b, a"):
+        load_corpora_with_speakers(corpus, tmp_path, ("a", "b", "c"), ("b", "a", "c"))

@@ -264,7 +264,7 @@ def test_test_only_scores_the_run_without_training(corpus, finished_run, copied_
 
 def test_time_limit_that_passes_during_validation_is_saved(corpus, tmp_path, monkeypatch):
     def expire_limit(brain, stage, stage_loss, epoch):
-        brain.start_time -= 3600 * (stage == sb.Stage.VALID)
+        brain.clock.start_time -= 3600 * (stage == sb.Stage.VALID)
 
     monkeypatch.setattr(DenoisingBrain, "on_stage_end", expire_limit)
     assert train_without_test(corpus, tmp_path, time_limit_minutes=60) == 0
