@@ -22,8 +22,8 @@ room_options: {decay_range_seconds: [0.13, 3.5], direct_ratio_range_db: [-10, 15
 
 # Optimization
 batch_size: 10
-lr: 0.0012
-warmup_steps: 40
+lr: 0.001
+warmup_steps: 10
 max_grad_norm: 0.3
 opt_class: !name:dse_sb.training.optimizer.MuonAdamW
     weight_decay: 0.02

@@ -28,7 +28,11 @@ class HighBandNetwork(nn.Module):
     def compute_levels(self, noisy: Tensor, enhanced: Tensor) -> Tensor:
         """Return the scaled log power of each band of both spectra, `[frames * batch, bands]`."""
         bands = torch.cat([noisy, enhanced], 3).reshape(-1, 2, self.input.in_features, BINS_PER_BAND)
-        return 0.2 * ((bands * bands).sum(3).sum(1) + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
+        return self.convert_to_levels((bands * bands).sum(3).sum(1))
+
+    def convert_to_levels(self, band_powers: Tensor) -> Tensor:
+        """Return the scaled logarithm of `band_powers`, which are sums over a band's bins."""
+        return 0.2 * (band_powers + BINS_PER_BAND * POWER_FLOOR).log() + 1.2
 
     def compute_gains(
         self, levels: Tensor, batch_size: int, state: tuple[Tensor, ...] | None = None

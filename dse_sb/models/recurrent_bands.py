@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 POWER_FLOOR = 1e-12
-MAX_GAIN = 1.1
+MAX_GAIN, LOGIT_SCALE = 1.1, 3
 
 
 def stack_neighbors(spectrum: Tensor, *adjacent_frames: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class BandDecoder(nn.Module):
         # One sum for all biases, which are constant in an exported graph.
         biases = torch.cat([head.bias.repeat(count) for head, count in zip(heads, self.band_counts, strict=True)])
         logits = torch.cat(products, 1) + biases
-        gains = MAX_GAIN * (3 * logits.float()).sigmoid()
+        gains = MAX_GAIN * (LOGIT_SCALE * logits.float()).sigmoid()
 
         # The bin's own tap is imaginary only, since the gain already scales it.
         count, rows = neighbors.shape[-1], spectrum.reshape(-1, 2, spectrum.shape[-1])

@@ -1,6 +1,7 @@
 """Brains that train the two small parts of a shipped model, each on the frozen main network."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import speechbrain as sb
@@ -21,6 +22,7 @@ from dse_sb.data.augmentation.synthesis import (
 from dse_sb.data.batches import Batch
 from dse_sb.models.high_band import BINS_PER_BAND, FULL_BIN_COUNT, LOW_BIN_COUNT
 from dse_sb.training.brain import DenoisingBrain
+from recipes.pretrained.band_variation import vary_band_powers
 
 # A frame has speech if its power is at most this far under the mean of its row.
 SPEECH_RANGE_DB = 25
@@ -76,35 +78,37 @@ class HighBandBrain(HeadBrain):
     head_name = "high_band"
 
     def reduce_batch(self, batch: Batch) -> Batch:
-        """Also return the three products per band, `[frames, batch, bands]`, of which the error of a gain consists."""
+        """Return the band powers that `vary_band_powers` takes."""
         batch = self.prepare_batch(batch)
         # Inference gives the model all bins at the scale of its 16 kHz extractor.
         noisy, clean = (x * LOW_BIN_COUNT / FULL_BIN_COUNT for x in (batch.noisy_features, batch.clean_features))
         enhanced = self.enhance_low_band(noisy, batch.dereverb)
-        noisy, clean, enhanced = (x.transpose(0, 1) for x in (noisy, clean, enhanced))
-        floor = 1e-6 * noisy.square().mean((0, 2, 3)) + 1e-15
-        level = clean[..., LOW_BIN_COUNT:].square().mean((0, 2, 3)) + 10 * floor
-        products = {"noisy_power": noisy * noisy, "cross_power": noisy * clean, "clean_power": clean * clean}
-        return Batch(
-            {
-                key: product[..., LOW_BIN_COUNT:].unflatten(3, (-1, BINS_PER_BAND)).mean((2, 4)) / level[:, None]
-                for key, product in products.items()
-            },
-            noisy_features=self.head.compute_levels(noisy, enhanced),
-            floor=floor / level,
-        )
+        speech, noise = clean[..., LOW_BIN_COUNT:], (noisy - clean)[..., LOW_BIN_COUNT:]
+        products = {"speech": speech * speech, "noise": noise * noise, "cross": speech * noise}
+        products |= {"noisy_low": noisy[..., :LOW_BIN_COUNT].square(), "enhanced_low": enhanced.square()}
+        return Batch({key: x.unflatten(3, (-1, BINS_PER_BAND)).sum((2, 4)) for key, x in products.items()})
+
+    def fit_batch(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Train on a new variation of a reduced batch."""
+        powers = vary_band_powers(Batch(batch))
+        noisy = (powers.speech + 2 * powers.cross + powers.noise).clamp(min=0)
+        levels = self.head.convert_to_levels(torch.cat([powers.noisy_low, noisy, powers.enhanced_low], 2))
+        return super().fit_batch(powers | {"noisy": noisy, "noisy_features": levels.transpose(0, 1).flatten(0, 1)})
 
     def compute_forward(self, batch: Batch, stage: sb.Stage) -> Batch:
-        """Return the gains."""
-        return Batch(gains=self.head.compute_gains(batch.noisy_features, len(batch.floor))[0])
+        """Return the gains, `[batch, frames, bands]`."""
+        gains = self.head.compute_gains(batch.noisy_features, len(batch.noisy))[0]
+        return Batch(gains=gains.unflatten(0, (-1, len(batch.noisy))).transpose(0, 1))
 
     def compute_objectives(self, predictions: Batch, batch: Batch, stage: sb.Stage) -> Tensor:
-        """Return the loss."""
-        gains = predictions.gains.view_as(batch.noisy_power)
-        enhanced_power = gains * gains * batch.noisy_power
-        error = (enhanced_power - 2 * gains * batch.cross_power + batch.clean_power).mean((0, 2))
-        enhanced, clean = ((power + 1e-5) ** 0.15 for power in (enhanced_power, batch.clean_power))
-        return (error + batch.floor + 0.003).log10().mean() + 3 * F.mse_loss(enhanced, clean)
+        """Return the loss. Errors more than 50 dB under the noisy low band do not count."""
+        floor = 1e-5 * batch.noisy_low.mean((1, 2), keepdim=True) + 1e-12
+        level = batch.speech.mean((1, 2), keepdim=True) + floor
+        enhanced = predictions.gains.square() * batch.noisy
+        error = enhanced - 2 * predictions.gains * (batch.speech + batch.cross) + batch.speech
+        relative_error = ((error + 0.1 * floor) / level).mean((1, 2))
+        magnitudes = ((power / level + 1e-5) ** 0.15 for power in (enhanced, batch.speech))
+        return (relative_error + 0.003).log10().mean() + 3 * F.mse_loss(*magnitudes)
 
 
 class SpeechProbabilityBrain(HeadBrain):

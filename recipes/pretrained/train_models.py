@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched, chain
 from pathlib import Path
 
 import torch
@@ -18,7 +19,7 @@ from dse_sb.inference.model_settings import read_model_settings
 from dse_sb.training.construction import create_brain
 from dse_sb.training.devices import retain_freed_memory, select_device
 from dse_sb.training.recipe import load_recipe
-from recipes.pretrained.bidirectional import convert_causal_weights
+from recipes.pretrained.conversion import convert_causal_weights, scale_gain_contrast
 from recipes.pretrained.device_corpus import DeviceCorpus
 from recipes.pretrained.heads import HeadBrain
 
@@ -26,7 +27,7 @@ type Weights = Mapping[str, Tensor]
 
 HIGH_BAND = (
     *("--brain_class", "!name:recipes.pretrained.heads.HighBandBrain", "--lr", "0.005", "--room_probability", "0.2"),
-    *("--sample_rate", "48000", "--extractor.bin_count", "768"),
+    *("--sample_rate", "48000", "--extractor.bin_count", "768", "--batch_size", "20"),
     *("--dynamic_items", "- !new:recipes.pretrained.heads.HighBandNoise\n  sample_rate: 48000"),
 )
 SPEECH_PROBABILITY = ("--brain_class", "!name:recipes.pretrained.heads.SpeechProbabilityBrain", "--lr", "0.003")
@@ -39,6 +40,7 @@ class Stage:
     Attributes:
         schedule_range: The part of the linear decay of the learning rate that the stage covers.
         pool_size: The number of batches that are drawn once and reused. 0 draws each batch anew.
+        gain_contrast: The factor of `scale_gain_contrast`, which is applied to the source's weights.
     """
 
     recipe: str
@@ -47,15 +49,19 @@ class Stage:
     overrides: Sequence[str] = ()
     schedule_range: tuple[float, float] = (0, 1)
     pool_size: int = 0
+    gain_contrast: float = 1
 
 
 # The last stage of each model has the model's name.
 STAGES = {
     "live_start": Stage("live", "source", 950, schedule_range=(0, 0.3)),
     "live_low_band": Stage("live", "live_start", 940, ("--seed", "2", "--warmup_steps", "10"), (0.3, 1)),
-    "live_high_band": Stage("live", "live_low_band", 4000, HIGH_BAND, pool_size=220),
+    "live_high_band": Stage("live", "live_low_band", 17000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
     "live": Stage("live", "live_high_band", 1000, SPEECH_PROBABILITY, pool_size=100),
-    "studio": Stage("studio", "live_high_band", 270, ("--seed", "3", "--warmup_steps", "10", "--lr", "0.0005")),
+    "studio_start": Stage("studio", "live_low_band", 270, ("--seed", "3", "--lr", "0.0005")),
+    "studio_phase": Stage("studio", "studio_start", 250, ("--seed", "4", "--loss.complex_weight", "0.83"), (0, 0)),
+    "studio_low_band": Stage("studio", "studio_phase", 640, ("--seed", "5"), (0.1, 1)),
+    "studio": Stage("studio", "studio_low_band", 20000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
 }
 
 
@@ -91,11 +97,13 @@ def train_stage(
     overrides: Sequence[str],
 ) -> Weights:
     """Run `stage` with `scale` times its steps, on the corpus at its sample rate, and return the last weights."""
-    overrides = [*stage.overrides, *overrides]
+    stage_options = dict(batched(stage.overrides, 2, strict=True))
+    overrides = [*chain.from_iterable(item for item in stage_options.items() if item[0] not in overrides), *overrides]
     settings = load_recipe(stage.recipe, overrides).settings
     sample_rate, device = settings["sample_rate"], select_device(settings["device"])
     corpus = DeviceCorpus(corpus_directories[sample_rate], sample_rate, device)
     retain_freed_memory()
+    weights = weights and scale_gain_contrast(weights, stage.gain_contrast)
     trainer, (start, stop) = StageTrainer(stage.recipe, overrides, corpus, weights), stage.schedule_range
     pool = [trainer.draw_batch() for _ in trange(math.ceil(scale * stage.pool_size), desc="Drawing", leave=False)]
     step_count = math.ceil(scale * stage.step_count)

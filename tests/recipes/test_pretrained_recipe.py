@@ -3,8 +3,10 @@ import pytest
 import soundfile
 import torch
 
+from dse_sb.data.batches import Batch
 from dse_sb.models.recurrent import BidirectionalAutoencoder, RecurrentAutoencoder
-from recipes.pretrained.bidirectional import convert_causal_weights
+from recipes.pretrained.band_variation import vary_band_powers
+from recipes.pretrained.conversion import convert_causal_weights, scale_gain_contrast
 from recipes.pretrained.device_corpus import DeviceCorpus
 from recipes.pretrained.train_models import STAGES, train_stage
 
@@ -39,10 +41,32 @@ def test_converted_weights_give_the_causal_output():
     torch.testing.assert_close(output, expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize(("gain", "expected_gain"), [(1.0, 1.0), (0.55, 0.1), (0.1, 1.1 / 1001)])
+def test_doubled_contrast_squares_the_odds_of_a_gain_against_those_of_unity(gain, expected_gain):
+    model, spectrum = RecurrentAutoencoder(width=8), torch.randn(1, 3, 2, 256)
+    for head in model.decoder.gain_heads:
+        torch.nn.init.zeros_(head.weight)
+        torch.nn.init.constant_(head.bias, np.log(gain / (1.1 - gain)) / 3)
+    model.load_state_dict(scale_gain_contrast(model.state_dict(), 2))
+    torch.testing.assert_close(model(spectrum, *model.create_state(1))[0], expected_gain * spectrum)
+
+
+def test_varied_band_powers_are_those_of_some_pair_of_signals():
+    torch.manual_seed(0)
+    speech, noise = torch.randn(2, 200, 4, 32, 3)
+    products = {"speech": speech * speech, "noise": noise * noise, "cross": speech * noise}
+    batch = Batch({key: x.sum(3) for key, x in products.items()}, noisy_low=torch.ones(200, 4, 16))
+    varied = vary_band_powers(Batch(batch, enhanced_low=batch.noisy_low / 2))
+    speech_power, noise_power, cross_power = (varied[key].double() for key in products)
+    assert (cross_power.square() <= 1.001 * speech_power * noise_power + 1e-40).all()
+    torch.testing.assert_close(varied.enhanced_low, varied.noisy_low / 2)
+    assert 0.3 < ((speech_power + noise_power)[..., -1].mean(1) < 1e-4).float().mean() < 0.6
+
+
 @pytest.mark.parametrize(
     ("stage_name", "expected_parts"),
     [
-        ("studio", {"encoder", "blocks", "decoder", "dereverb_embedding"}),
+        ("studio_low_band", {"encoder", "blocks", "decoder", "dereverb_embedding"}),
         ("live_high_band", {"high_band"}),
         ("live", {"speech_head"}),
     ],
