@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from dse_sb.evaluation.metrics import METRICS
+from dse_sb.evaluation.tables import format_score
 from recipes.runner import MAIN_METRICS, Run, create_parser, run_script, train_runs
 
 # The second run has neither of the two defaults that keep a fine-tuned model general.
@@ -15,10 +17,13 @@ def format_table(output_directory: Path) -> str:
     names = [name for name in OVERRIDES if (output_directory / name / "test/other_noise/summary.json").exists()]
     lines = ["| Test noise | Model | PESQ | STOI | SI-SDR (dB) |", "|---|---|--:|--:|--:|"]
     for label, directory in TEST_DIRECTORIES.items():
-        summaries = [json.loads((output_directory / name / directory / "summary.json").read_text()) for name in names]
-        rows = {system: summaries[0][system] for system in ("noisy", "source")}
-        for name, means in (rows | {name: x["enhanced"] for name, x in zip(names, summaries, strict=True)}).items():
-            cells = ["" if means[metric] is None else f"{means[metric]:.3f}" for metric in MAIN_METRICS]
+        rows = {}
+        for name in names:
+            systems = json.loads((output_directory / name / directory / "summary.json").read_text())["systems"]
+            rows |= {"noisy": systems["noisy"], "source": systems["source"], name: systems["enhanced"]}
+        for name, scores in rows.items():
+            means = {metric: (scores.get(metric) or {}).get("mean") for metric in MAIN_METRICS}
+            cells = (format_score(mean, METRICS[metric].decimal_count) for metric, mean in means.items())
             lines.append(f"| {' | '.join([label, name, *cells])} |")
     return "\n".join(lines) + "\n"
 

@@ -9,6 +9,7 @@ import scipy.integrate
 import soundfile
 
 from dse_sb.audio import find_audio_files
+from dse_sb.cli import main
 from dse_sb.corpora import demo
 from dse_sb.errors import TrainingError
 from dse_sb.training.construction import create_brain
@@ -16,6 +17,7 @@ from dse_sb.training.recipe import load_recipe
 from recipes import runner
 from recipes.augmentation import run as augmentation
 from recipes.extractors import run as extractors
+from recipes.fine_tuning import run as fine_tuning
 from recipes.lu2013 import classical
 from recipes.lu2013 import run as lu2013
 from recipes.voicebank import run as voicebank
@@ -52,6 +54,21 @@ def test_voicebank_script_trains_on_official_layout(tmp_path, monkeypatch):
     assert (summary["file_count"], list(summary["by_snr_db"])) == (2, ["2.5"])
     row = read_table(tmp_path / "out/results.md")["dae_logmel"]
     assert (row["Epochs"], row["STOI"]) == ("1", f"{summary['enhanced']['stoi']:.3f}")
+
+
+def test_fine_tuning_table_has_the_scores_of_an_evaluation(tmp_path):
+    clean = soundfile.read(find_audio_files(demo.SPEECH_DIRECTORY)[0])[0]
+    noise = create_noise(len(clean), 0, 1, 1)
+    noise *= np.linalg.norm(clean) / np.linalg.norm(noise)
+    for name, snr_db in {"clean": np.inf, "noisy": 10, "source": 20, "enhanced": 30}.items():
+        (tmp_path / name).mkdir()
+        soundfile.write(tmp_path / name / "a.wav", clean + noise * 10 ** (-snr_db / 20), 16000, "FLOAT")
+    options = [f"--{name}={tmp_path / name}" for name in ("clean", "noisy", "enhanced")]
+    options += [f"--enhanced={tmp_path / 'source'}", "--metrics", "si_sdr"]
+    for directory in fine_tuning.TEST_DIRECTORIES.values():
+        assert main(["evaluate", *options, "-o", str(tmp_path / "default" / directory)]) == 0
+    rows = [line.strip("| ").split(" | ") for line in fine_tuning.format_table(tmp_path).splitlines()[2:]]
+    assert [(row[1], round(float(row[-1]))) for row in rows] == 2 * [("noisy", 10), ("source", 20), ("default", 30)]
 
 
 def test_failed_run_is_named(tmp_path):
