@@ -48,11 +48,6 @@ def write_text(path: Path, text: str) -> None:
         temporary_path.write_bytes(text.encode())
 
 
-def write_manifest(path: Path, rows: pd.DataFrame) -> None:
-    """Write `format_manifest(rows)` to `path`."""
-    write_text(path, format_manifest(rows))
-
-
 def parse_number(table: Table, name: str, row_index: int) -> float:
     """Return the value of one cell, or NaN for an empty one."""
     text = table.columns[name][row_index]

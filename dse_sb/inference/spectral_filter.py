@@ -38,7 +38,10 @@ class SpectralFilter:
 
     def __call__(self, samples: np.ndarray, is_final: bool = False) -> np.ndarray:
         """`[channels, n]` -> `[channels, m]`."""
-        noisy = self.analyzer(samples)
+        frames = self.analyzer.split_frames(samples)
+        if not (frames.size or is_final):
+            return np.empty((len(samples), 0), np.float32)
+        noisy = self.analyzer.transform_frames(frames)
         enhanced = self.model(noisy[..., : self.bin_count], is_final)
         if self.is_linked or self.has_high_band:
             enhanced = self.complete_spectrum(enhanced, self.noisy_frames.exchange_items(noisy, enhanced.shape[1]))

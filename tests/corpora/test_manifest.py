@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dse_sb.corpora import prepare_corpus, read_manifest
-from dse_sb.corpora.manifest import write_manifest
+from dse_sb.corpora.manifest import format_manifest, write_text
 from dse_sb.errors import CorpusError
 
 FIXTURE_DIRECTORY = Path(__file__).parent / "manifest_format_1"
@@ -134,7 +134,7 @@ def test_round_trip(tmp_path_factory, records):
     ).set_axis(HEADER.strip().split(","), axis="columns")
     for name in rows["wav"]:
         (root / name).touch()
-    write_manifest(root / "train.csv", rows)
+    write_text(root / "train.csv", format_manifest(rows))
     pd.testing.assert_frame_equal(read_manifest(root / "train.csv"), rows.assign(wav=f"{root}/" + rows["wav"]))
 
 
