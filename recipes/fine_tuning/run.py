@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from dse_sb.evaluation.metrics import METRICS
 from dse_sb.evaluation.tables import format_score
@@ -17,7 +18,7 @@ def format_table(output_directory: Path) -> str:
     names = [name for name in OVERRIDES if (output_directory / name / "test/other_noise/summary.json").exists()]
     lines = ["| Test noise | Model | PESQ | STOI | SI-SDR (dB) |", "|---|---|--:|--:|--:|"]
     for label, directory in TEST_DIRECTORIES.items():
-        rows = {}
+        rows: dict[str, dict[str, Any]] = {}
         for name in names:
             systems = json.loads((output_directory / name / directory / "summary.json").read_text())["systems"]
             rows |= {"noisy": systems["noisy"], "source": systems["source"], name: systems["enhanced"]}
