@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import speechbrain as sb
 import torch
@@ -24,8 +25,8 @@ from dse_sb.models.high_band import BINS_PER_BAND, FULL_BIN_COUNT, LOW_BIN_COUNT
 from dse_sb.training.brain import DenoisingBrain
 from recipes.pretrained.band_variation import vary_band_powers
 
-# A frame has speech if its power is at most this far under the mean of its row.
-SPEECH_RANGE_DB = 25
+# A frame has speech if its power is at most this far under the loudest of its row, or if it is in a shorter gap.
+SPEECH_RANGE_DB, MIN_PAUSE_FRAME_COUNT = 30, 7
 RUMBLE_BIN_COUNT = 3
 
 
@@ -121,9 +122,15 @@ class SpeechProbabilityBrain(HeadBrain):
         batch, outputs = self.prepare_batch(batch), []
         with self.hparams.model.decoder.register_forward_hook(lambda _module, _inputs, x: outputs.append(x[1])):
             self.enhance_low_band(batch.noisy_features, batch.dereverb)
-        power = batch.clean_features[..., RUMBLE_BIN_COUNT:].square().sum((2, 3)).T
-        has_speech = power > 10 ** (-SPEECH_RANGE_DB / 10) * power.mean(0)
-        return Batch(noisy_features=outputs[0].view(*power.shape, -1)[::4].clone(), has_speech=has_speech[::4].float())
+        power = batch.clean_features[..., RUMBLE_BIN_COUNT:].square().sum((2, 3))
+        has_speech = (power > 10 ** (-SPEECH_RANGE_DB / 10) * power.amax(1, keepdim=True)).float()
+        widen_spans = partial(
+            F.max_pool1d, kernel_size=MIN_PAUSE_FRAME_COUNT, stride=1, padding=MIN_PAUSE_FRAME_COUNT // 2
+        )
+        has_speech = -widen_spans(-widen_spans(has_speech)).T
+        # A block ends at the center of the next frame, so that frame's label describes the newest samples.
+        hidden = outputs[0].view(*has_speech.shape, -1)
+        return Batch(noisy_features=hidden[:-1:4].clone(), has_speech=has_speech[1::4])
 
     def compute_forward(self, batch: Batch, stage: sb.Stage) -> Batch:
         """Return the logits."""

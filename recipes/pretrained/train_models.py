@@ -30,7 +30,10 @@ HIGH_BAND = (
     *("--sample_rate", "48000", "--extractor.bin_count", "768", "--batch_size", "20"),
     *("--dynamic_items", "- !new:recipes.pretrained.heads.HighBandNoise\n  sample_rate: 48000"),
 )
-SPEECH_PROBABILITY = ("--brain_class", "!name:recipes.pretrained.heads.SpeechProbabilityBrain", "--lr", "0.003")
+SPEECH_PROBABILITY = (
+    *("--brain_class", "!name:recipes.pretrained.heads.SpeechProbabilityBrain", "--lr", "0.003"),
+    *("--remixer.pause_probability", "0.7", "--remixer.babble_probability", "0.05", "--room_probability", "0.1"),
+)
 
 
 @dataclass(frozen=True)
