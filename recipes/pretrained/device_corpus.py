@@ -18,6 +18,7 @@ SPEECH_WEIGHTS = {
     **{"rhasspy": 3, "japanese": 2, "vctk": 1, "exclamations": 1.5, "laughter": 1.5, "resynthesized": 14},
 }
 NOISE_WEIGHTS = {"esc50": 28, "demand": 22, "foley": 15, "ambience": 13, "other": 13, "music": 5, "game": 4}
+VOICE_SOURCES = ("exclamations", "laughter", "resynthesized")
 MEASURED_ROOM_FRACTION = 0.25
 
 
@@ -45,10 +46,14 @@ class SegmentSource:
 
 
 class DeviceCorpus:
-    """Draws training batches from the output of build_corpus.py in `directory`."""
+    """Draws training batches from the output of build_corpus.py in `directory`.
 
-    def __init__(self, directory: Path, sample_rate: int, device: str) -> None:
-        self.speech = SegmentSource(directory / "speech", SPEECH_WEIGHTS, sample_rate, device)
+    `voice_factor` multiplies the weights of `VOICE_SOURCES`, which are not ordinary speech.
+    """
+
+    def __init__(self, directory: Path, sample_rate: int, device: str, voice_factor: float = 1) -> None:
+        weights = SPEECH_WEIGHTS | {name: voice_factor * SPEECH_WEIGHTS[name] for name in VOICE_SOURCES}
+        self.speech = SegmentSource(directory / "speech", weights, sample_rate, device)
         self.noise = SegmentSource(directory / "noise", NOISE_WEIGHTS, sample_rate, device)
         responses = [
             torch.from_numpy(read_first_channel(x, sample_rate)) for x in find_audio_files(directory / "rooms")

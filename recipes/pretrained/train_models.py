@@ -25,6 +25,7 @@ from recipes.pretrained.heads import HeadBrain
 
 type Weights = Mapping[str, Tensor]
 
+VOICES = ("--seed", "6", "--remixer.clean_probability", "0.3")
 HIGH_BAND = (
     *("--brain_class", "!name:recipes.pretrained.heads.HighBandBrain", "--lr", "0.005", "--room_probability", "0.2"),
     *("--sample_rate", "48000", "--extractor.bin_count", "768", "--batch_size", "20"),
@@ -44,6 +45,7 @@ class Stage:
         schedule_range: The part of the linear decay of the learning rate that the stage covers.
         pool_size: The number of batches that are drawn once and reused. 0 draws each batch anew.
         gain_contrast: The factor of `scale_gain_contrast`, which is applied to the source's weights.
+        voice_factor: As in `DeviceCorpus`.
     """
 
     recipe: str
@@ -53,6 +55,7 @@ class Stage:
     schedule_range: tuple[float, float] = (0, 1)
     pool_size: int = 0
     gain_contrast: float = 1
+    voice_factor: float = 1
 
 
 # The last stage of each model has the model's name.
@@ -60,11 +63,12 @@ STAGES = {
     "live_start": Stage("live", "source", 950, schedule_range=(0, 0.3)),
     "live_low_band": Stage("live", "live_start", 940, ("--seed", "2", "--warmup_steps", "10"), (0.3, 1)),
     "live_high_band": Stage("live", "live_low_band", 17000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
-    "live": Stage("live", "live_high_band", 1000, SPEECH_PROBABILITY, pool_size=100),
+    "live": Stage("live", "live_high_band", 4000, SPEECH_PROBABILITY, pool_size=200),
     "studio_start": Stage("studio", "live_low_band", 270, ("--seed", "3", "--lr", "0.0005")),
     "studio_phase": Stage("studio", "studio_start", 250, ("--seed", "4", "--loss.complex_weight", "0.83"), (0, 0)),
     "studio_low_band": Stage("studio", "studio_phase", 640, ("--seed", "5"), (0.1, 1)),
-    "studio": Stage("studio", "studio_low_band", 20000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
+    "studio_voices": Stage("studio", "studio_low_band", 220, (*VOICES, "--lr", "0.0004"), voice_factor=3),
+    "studio": Stage("studio", "studio_voices", 20000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
 }
 
 
@@ -104,7 +108,7 @@ def train_stage(
     overrides = [*chain.from_iterable(item for item in stage_options.items() if item[0] not in overrides), *overrides]
     settings = load_recipe(stage.recipe, overrides).settings
     sample_rate, device = settings["sample_rate"], select_device(settings["device"])
-    corpus = DeviceCorpus(corpus_directories[sample_rate], sample_rate, device)
+    corpus = DeviceCorpus(corpus_directories[sample_rate], sample_rate, device, stage.voice_factor)
     retain_freed_memory()
     weights = weights and scale_gain_contrast(weights, stage.gain_contrast)
     trainer, (start, stop) = StageTrainer(stage.recipe, overrides, corpus, weights), stage.schedule_range

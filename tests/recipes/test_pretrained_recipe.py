@@ -23,10 +23,11 @@ def corpus_directory(tmp_path_factory):
     return directory
 
 
-def test_sources_are_drawn_by_weight_and_mixed_at_the_snr(corpus_directory):
+@pytest.mark.parametrize(("voice_factor", "expected_fraction"), [(1, 1.5 / 26.5), (3, 4.5 / 29.5)])
+def test_sources_are_drawn_by_weight_and_mixed_at_the_snr(corpus_directory, voice_factor, expected_fraction):
     torch.manual_seed(0)
-    batch = DeviceCorpus(corpus_directory, 48000, "cpu").draw_batch(1000, 500, torch.tensor([6.0]))
-    assert (batch.speech.std(1) < 0.03).float().mean() == pytest.approx(1.5 / 26.5, abs=0.02)
+    batch = DeviceCorpus(corpus_directory, 48000, "cpu", voice_factor).draw_batch(4000, 500, torch.tensor([6.0]))
+    assert (batch.speech.std(1) < 0.03).float().mean() == pytest.approx(expected_fraction, abs=0.02)
     np.testing.assert_allclose(20 * (batch.speech.norm(dim=1) / batch.noise.norm(dim=1)).log10(), 6, atol=1e-3)
 
 
