@@ -62,7 +62,8 @@ class Stage:
 STAGES = {
     "live_start": Stage("live", "source", 950, schedule_range=(0, 0.3)),
     "live_low_band": Stage("live", "live_start", 940, ("--seed", "2", "--warmup_steps", "10"), (0.3, 1)),
-    "live_high_band": Stage("live", "live_low_band", 17000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
+    "live_voices": Stage("live", "live_low_band", 220, (*VOICES, "--lr", "0.0003"), voice_factor=3),
+    "live_high_band": Stage("live", "live_voices", 17000, HIGH_BAND, pool_size=135, gain_contrast=1.2),
     "live": Stage("live", "live_high_band", 4000, SPEECH_PROBABILITY, pool_size=200),
     "studio_start": Stage("studio", "live_low_band", 270, ("--seed", "3", "--lr", "0.0005")),
     "studio_phase": Stage("studio", "studio_start", 250, ("--seed", "4", "--loss.complex_weight", "0.83"), (0, 0)),
