@@ -10,7 +10,7 @@ from recipes.pretrained.measure_high_band import compute_high_band_snr, create_p
 from recipes.pretrained.measure_voices import add_hall, measure_voice_loss
 
 MAX_BYTES = {"live": 5e6, "studio": 15e6}
-RECORDED_IMPROVEMENTS_DB = {"live": 6.51, "studio": 6.72}
+RECORDED_IMPROVEMENTS_DB = {"live": 6.45, "studio": 6.74}
 
 
 @pytest.fixture(scope="module", params=["live", "studio"])
