@@ -12,7 +12,6 @@ from dse_sb.cli import main
 from dse_sb.errors import CorpusError
 from dse_sb.training import corpus as corpora
 from dse_sb.training.construction import build_hparams
-from dse_sb.training.corpus import load_corpus
 from dse_sb.training.data_path import create_mixtures
 from dse_sb.training.recipe import load_recipe
 from tests.data.generated_corpus import create_tone, find_peak_frequency
@@ -147,7 +146,7 @@ def load_corpora_with_speakers(corpus, directory, *assignments):
             (directory / str(corpus_index) / f"{split}.csv").write_text("\n".join(["ID,wav,speaker", *rows]))
     weights = ", ".join(f"{directory / str(index)}: 1" for index in range(len(assignments)))
     overrides = ["--speech_corpora", f"{{{weights}}}", "--noise_directory", str(corpus["noise_directory"])]
-    return load_corpus(load_recipe("dae_logmel", overrides), directory / "manifests").speech
+    return corpora.load_corpus(load_recipe("dae_logmel", overrides), directory / "manifests").speech
 
 
 def test_speaker_of_two_corpora_is_in_one_split(corpus, tmp_path):
